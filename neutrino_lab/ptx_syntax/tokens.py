@@ -1,0 +1,79 @@
+"""Split PTX into tokens, on demand."""
+
+import re
+
+from neutrino_lab.errors import PtxSyntaxError
+
+_COMMENT = r"//[^\n]*|/\*.*?\*/"
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_TOKEN = re.compile(
+    rf"""(?:\s+|{_COMMENT}|\#[^\n]*)*+
+    (?: (?P<word>[A-Za-z_$%][\w$]*(?:(?:\.|::)[\w$]+)*)
+      | (?P<directive>\.[A-Za-z_]\w*(?:::\w+)*)
+      | (?P<number>0[xXfFdD][0-9a-fA-F]+U?|0[bB][01]+U?|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?)
+      | (?P<string>{_STRING})
+      | (?P<symbol><<|>>|.)
+      | (?P<end>\Z))""",
+    re.VERBOSE | re.DOTALL,
+)
+_BRACE = re.compile(rf'(?:[^{{}}/"]+|{_COMMENT}|{_STRING}|/)*+([{{}}])', re.DOTALL)
+
+
+class Tokens:
+    """A cursor over the tokens of `source`: `kind`, `text` and `start` describe the next one."""
+
+    def __init__(self, source: str, position: int = 0) -> None:
+        self.source = source
+        self.kind = self.text = ""
+        self.start = self.previous_end = self._end = position
+        self._line, self._line_position = 1, 0
+        self.take()
+
+    def take(self) -> str:
+        taken = self.text
+        match = _TOKEN.match(self.source, self._end)
+        assert match
+        assert match.lastgroup
+        self.previous_end = self._end
+        self.kind = match.lastgroup
+        self.text = match[self.kind]
+        self.start, self._end = match.span(self.kind)
+        return taken
+
+    def accept(self, text: str) -> bool:
+        if self.text != text:
+            return False
+        self.take()
+        return True
+
+    def expect(self, text: str) -> None:
+        if not self.accept(text):
+            raise self.error(f"'{text}'")
+
+    def take_kind(self, kind: str, description: str) -> str:
+        if self.kind != kind:
+            raise self.error(description)
+        return self.take()
+
+    def skip_braces(self) -> None:
+        """Move past the `{` ahead and all that it encloses, without tokenizing it."""
+        if self.text != "{":
+            raise self.error("'{'")
+        depth = 1
+        while depth:
+            match = _BRACE.match(self.source, self._end)
+            if not match:
+                raise PtxSyntaxError(f"PTX line {self.line}: this '{{' is never closed.")
+            depth += 1 if match[1] == "{" else -1
+            self._end = match.end()
+        self.take()
+
+    @property
+    def line(self) -> int:
+        self._line += self.source.count("\n", self._line_position, self.start)
+        self._line_position = self.start
+        return self._line
+
+    def error(self, expected: str) -> PtxSyntaxError:
+        found = "the end of the text" if self.kind == "end" else repr(self.text)
+        return PtxSyntaxError(f"PTX line {self.line}: expected {expected}, but found {found}.")
