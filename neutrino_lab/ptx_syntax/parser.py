@@ -36,7 +36,9 @@ def parse(text: str) -> Module:
                 module.variables[variable.name.text] = variable
         elif tokens.accept(".file"):
             index = parse_integer(tokens)
-            module.files[index] = re.sub(r"\\(.)", r"\1", tokens.take_kind("string", "a path")[1:-1])
+            module.files[index] = re.sub(
+                r"\\(.)", r"\1", tokens.take_kind("string", "a path")[1:-1]
+            )
             while tokens.accept(","):
                 parse_integer(tokens)
         elif tokens.accept(".section"):
