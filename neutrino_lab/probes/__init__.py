@@ -1,0 +1,1 @@
+"""The probe language, its IR and the passes over it."""

@@ -1,0 +1,76 @@
+"""What a map holds, as its user declared it. How it is stored is in `layout`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Literal
+
+Level = Literal["thread", "warp"]
+
+#: The values of `nl.kind`, in order.
+ACCESS_KINDS = ("load", "store", "atomic")
+
+
+class Type(StrEnum):
+    PRED = "pred"
+    U32 = "u32"
+    S32 = "s32"
+    U64 = "u64"
+    S64 = "s64"
+    F32 = "f32"
+    F64 = "f64"
+
+    @property
+    def bits(self) -> int:
+        return 1 if self is Type.PRED else int(self[1:])
+
+    @property
+    def is_signed(self) -> bool:
+        return self[0] == "s"
+
+    @property
+    def is_float(self) -> bool:
+        return self[0] == "f"
+
+
+class Unit(StrEnum):
+    """What a value measures. The compiler infers it from how the value was made."""
+
+    NONE = ""
+    CLOCK = "clock"  # a reading of the SM's cycle counter
+    TIME = "time"  # a reading of the GPU-wide timer
+    ELAPSED = "elapsed"  # cycles since the warp started
+    CYCLES = "cycles"
+    NANOSECONDS = "ns"
+    ADDRESS = "address"
+    BYTES = "bytes"
+    SITE = "site"  # a row of `Launch.sites`
+    KIND = "kind"  # an index into ACCESS_KINDS
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: Type
+    per_lane: bool
+    unit: Unit = Unit.NONE
+
+
+@dataclass(frozen=True)
+class MapSchema:
+    """`cap` limits the records of each thread or warp, by `level`. None is no limit."""
+
+    name: str
+    level: Level
+    cap: int | None
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> MapSchema:
+        """The inverse of `dataclasses.asdict`."""
+        fields = tuple(
+            Field(field["name"], Type(field["type"]), field["per_lane"], Unit(field["unit"]))
+            for field in data["fields"]
+        )
+        return cls(data["name"], data["level"], data["cap"], fields)

@@ -1,0 +1,61 @@
+"""A map's layout as the integer tables that the compiled decoder reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neutrino_lab.errors import TraceError
+from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, Form, MapLayout
+
+# The columns of `Tables.forms`.
+CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS, STRIDES_WORD, ATTACHED = range(8)
+# The columns of `Tables.sources`.
+ORIGIN, WORD, BITS, OFFSET, BASE, PATTERN, SCALE, SIGNED = range(8)
+
+
+class Tables(NamedTuple):
+    """Both arrays are indexed by the form number of a tag, and `sources` then by field."""
+
+    forms: NDArray[np.int64]
+    sources: NDArray[np.int64]
+    slots: int
+
+
+def tabulate(layout: MapLayout) -> Tables:
+    forms = np.zeros((len(layout.forms) + 1, 8), np.int64)
+    sources = np.zeros((len(forms), len(layout.schema.fields), 8), np.int64)
+    slots = 1 + max((form.slot for form in layout.forms), default=-1)
+    for number, form in enumerate(layout.forms, 1):
+        if not _is_sound(form, layout, slots):
+            raise TraceError(f"The layout of map '{layout.schema.name}' is damaged.")
+        forms[number] = (
+            *(form.cells, form.stamped, form.mask_word, form.slot),
+            *(form.word, form.bits, form.strides_word, form.attached),
+        )
+        for column, source in enumerate(form.sources):
+            sources[number, column] = (
+                *(source.origin, source.word, source.bits, _as_int64(source.offset)),
+                *(source.base, source.pattern, _as_int64(source.scale), source.signed),
+            )
+    return Tables(forms, sources, slots)
+
+
+def _is_sound(form: Form, layout: MapLayout, slots: int) -> bool:
+    """The decoder does not check its indices, and a layout can come from a file."""
+    strides = layout.warp_size.bit_length() - 1
+    spans = [(source.word, source.bits // 32) for source in form.sources]
+    spans += [(form.word, form.bits // 32), (form.mask_word, 1), (0, 1 + form.stamped)]
+    spans += [(form.strides_word, strides)] if form.strides_word else []
+    used = [slot for source in form.sources for slot in (source.base, source.pattern)]
+    return (
+        layout.warp_size in (32, 64)
+        and slots <= len(layout.forms) < LEADER_CHANGE
+        and all(0 <= word <= form.cells * CELL_WORDS - max(1, count) for word, count in spans)
+        and all(-1 <= slot < slots for slot in used)
+        and len(form.sources) == (0 if form.slot >= 0 else len(layout.schema.fields))
+    )
+
+
+def _as_int64(value: int) -> int:
+    return (value + (1 << 63)) % (1 << 64) - (1 << 63)
