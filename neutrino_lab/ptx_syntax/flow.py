@@ -78,21 +78,9 @@ class FlowGraph:
 
     @cached_property
     def looping(self) -> set[int]:
-        """The blocks that a thread can run more than once (Kosaraju's components)."""
-        looping: set[int] = set()
-        unvisited = set(self.dominators)
-        for root in reversed(_postorder([block.successors for block in self.blocks], 0)):
-            if root not in unvisited:
-                continue
-            unvisited.remove(root)
-            component = [root]
-            for member in component:
-                found = unvisited.intersection(self.blocks[member].predecessors)
-                unvisited -= found
-                component += found
-            if len(component) > 1 or root in self.blocks[root].successors:
-                looping.update(component)
-        return looping
+        """The blocks that a thread can run more than once."""
+        edges = [block.successors for block in self.blocks]
+        return {index for part in components(edges, 0) if is_cycle(edges, part) for index in part}
 
     def _split(self, function: Function) -> None:
         body = function.body
@@ -122,6 +110,37 @@ class FlowGraph:
         return [*taken, block.index + 1] if last.guard else taken
 
 
+def components(edges: Sequence[Sequence[int]], root: int) -> list[list[int]]:
+    """Kosaraju's strongly connected components, in topological order, each with its entry first."""
+    order = _postorder(edges, root)
+    sources = _sources(edges, order)
+    unvisited = set(order)
+    parts = []
+    for entry in reversed(order):
+        if entry not in unvisited:
+            continue
+        unvisited.remove(entry)
+        part = [entry]
+        for member in part:
+            found = unvisited.intersection(sources[member])
+            unvisited -= found
+            part += found
+        parts.append(part)
+    return parts
+
+
+def is_cycle(edges: Sequence[Sequence[int]], component: Sequence[int]) -> bool:
+    return len(component) > 1 or component[0] in edges[component[0]]
+
+
+def _sources(edges: Sequence[Sequence[int]], nodes: Sequence[int]) -> dict[int, list[int]]:
+    sources: dict[int, list[int]] = {node: [] for node in nodes}
+    for node in nodes:
+        for target in edges[node]:
+            sources[target].append(node)
+    return sources
+
+
 def _postorder(edges: Sequence[Sequence[int]], root: int) -> list[int]:
     order, seen, stack = [], {root}, [(root, iter(edges[root]))]
     while stack:
@@ -140,10 +159,7 @@ def _immediate_dominators(edges: Sequence[Sequence[int]], root: int) -> dict[int
     """The iterative algorithm of Cooper, Harvey and Kennedy."""
     order = _postorder(edges, root)
     rank = {node: position for position, node in enumerate(order)}
-    sources: dict[int, list[int]] = {node: [] for node in order}
-    for node in order:
-        for target in edges[node]:
-            sources[target].append(node)
+    sources = _sources(edges, order)
 
     parent = {root: root}
     changed = True

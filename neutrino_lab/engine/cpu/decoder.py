@@ -1,0 +1,130 @@
+"""Decode a kernel, and the functions that it can reach, into steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from neutrino_lab.engine.cpu.code import Action, Code, Control, Jump, Poll, Return, Routine, Step
+from neutrino_lab.engine.cpu.faults import UnsupportedError, source_of
+from neutrino_lab.engine.cpu.instructions import decode_instruction
+from neutrino_lab.engine.cpu.instructions.transfer import state_space
+from neutrino_lab.engine.cpu.layout import Layout, Place
+from neutrino_lab.engine.cpu.scope import Scope
+from neutrino_lab.engine.cpu.site import Site
+from neutrino_lab.engine.cpu.values import Array, bits_of
+from neutrino_lab.engine.cpu.variables import ModuleVariables
+from neutrino_lab.engine.cpu.wave import Lanes
+from neutrino_lab.errors import KernelError
+from neutrino_lab.ptx_syntax import Function, Instruction, Module
+from neutrino_lab.ptx_syntax.flow import BRANCHES, FlowGraph
+from neutrino_lab.ptx_syntax.nodes import names_in
+
+_POLLING_LOADS = {"volatile", "relaxed", "acquire", "cv", "cg"}
+# A read that no loop visibly waits on is rarely a spin, and giving way can cost convergence.
+_PATIENCE_OF_OTHER_READS = 256
+
+
+def decode(module: Module, kernel: Function, variables: ModuleVariables) -> Code:
+    code = Code(module, Routine(kernel))
+    code.routines[variables.function_address(kernel.name)] = code.kernel
+    pending = [code.kernel]
+    for routine in pending:
+        scope = Scope(code, routine, variables)
+        _FunctionDecoder(scope).run()
+        for name in sorted(scope.functions_named | _listed_functions(module, routine.function)):
+            function, address = module.functions[name], variables.function_address(name)
+            if function.body_start is None or function.is_entry:
+                continue
+            if address not in code.routines:
+                code.routines[address] = Routine(function)
+                pending.append(code.routines[address])
+            routine.callees.append(code.routines[address])
+    return code
+
+
+def _listed_functions(module: Module, function: Function) -> set[str]:
+    """The functions in initializers, such as virtual tables, if `function` calls by pointer."""
+    if all(
+        any(name.text in module.functions for name in instruction.names())
+        for instruction in function.instructions
+        if instruction.opcode == "call"
+    ):
+        return set()
+    items = (item for variable in module.variables.values() for item in variable.initializer)
+    return {name.text for item in items for name in names_in(item)} & module.functions.keys()
+
+
+class _FunctionDecoder:
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._routine, self._steps = scope, scope.routine, scope.code.steps
+        self._graph = FlowGraph(self._routine.function)
+        self._layout = Layout(self._graph)
+        self._starts: dict[Place, int] = {}
+        start = len(self._steps)
+        for place in self._layout.places:
+            self._starts[place] = start
+            start += 1 if place.is_latch else len(self._graph.blocks[place.block].instructions) + 1
+
+    def run(self) -> None:
+        routine, function = self._routine, self._routine.function
+        routine.entry = len(self._steps)
+        if not function.is_entry:
+            with _reporting(f"the parameters of {function.name}"):
+                routine.parameters = [self._scope.bytes_writer(p.name) for p in function.params]
+                routine.results = [self._scope.bytes_reader(r.name) for r in function.returns]
+        for block, is_latch in self._layout.places:
+            if is_latch:
+                self._steps.append(Step(Jump([self._starts[Place(block)]]), routine))
+                continue
+            for instruction in self._graph.blocks[block].instructions:
+                source = source_of(instruction, self._scope.code.module)
+                with _reporting(f"`{instruction.mnemonic}` at {source}"):
+                    self._steps.append(self._step(block, instruction))
+            falls_through = block + 1 in self._graph.blocks[block].successors
+            link = Jump([self._target(block, block + 1)]) if falls_through else Return()
+            self._steps.append(Step(link, routine))
+
+    def _target(self, source: int, target: int) -> int:
+        return self._starts[self._layout.destination(source, target)]
+
+    def _step(self, block: int, instruction: Instruction) -> Step:
+        targets = self._graph.targets(instruction) if instruction.opcode in BRANCHES else []
+        site = Site(instruction, self._scope, [self._target(block, to) for to in targets])
+        operation = decode_instruction(site)
+        may_repeat = block in self._graph.looping or not self._routine.function.is_entry
+        if may_repeat and _can_poll(instruction) and not isinstance(operation, Control):
+            operation = self._poll(block, instruction, operation)
+        guard = self._scope.reader(instruction.guard, "pred") if instruction.guard else None
+        return Step(operation, self._routine, instruction, guard)
+
+    def _poll(self, block: int, instruction: Instruction, action: Action) -> Poll:
+        site = Site(instruction, self._scope, ())
+        address, _ = self._scope.address(site.operand(1), state_space(site))
+        names = [name for name in names_in(site.operand(0)) if name.text != "_"]
+        results = [self._scope.reader(name, site.type) for name in names]
+
+        def observed(lanes: Lanes) -> Array:
+            digest = address(lanes).astype(np.uint64)
+            for read in results:
+                digest = digest * 0x9E3779B97F4A7C15 + bits_of(read(lanes))
+            return digest
+
+        is_awaited = self._layout.ends_a_loop(block, instruction)
+        return Poll(action, observed, 1 if is_awaited else _PATIENCE_OF_OTHER_READS)
+
+
+def _can_poll(instruction: Instruction) -> bool:
+    is_fresh_load = instruction.opcode == "ld" and _POLLING_LOADS & set(instruction.modifiers)
+    return instruction.opcode == "atom" or bool(is_fresh_load)
+
+
+@contextmanager
+def _reporting(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        detail = f": {error}" if str(error) else ""
+        raise KernelError(
+            f"The CPU executor does not support {subject}{detail}. Run this kernel on a GPU."
+        ) from None
