@@ -1,6 +1,6 @@
 """How records lie in memory: the contract between the passes that write and the decoder.
 
-docs/trace-format.md describes it in full. In short, each warp appends 16-byte *cells* to a
+docs/record-encoding.md describes it in full. In short, each warp appends 16-byte *cells* to a
 stream. A record starts with a tag that names its `Form`, and whatever is the same for all records
 of a form stays in the form. A *note* gives a slot one value per lane; an *event* is one `save`,
 whose per-lane fields are computed from slots.
@@ -108,11 +108,11 @@ class MapLayout:
             Form(**form | {"sources": tuple(map(_source_from_dict, form["sources"]))})
             for form in data["forms"]
         )
-        return cls(**data | {"schema": MapSchema.from_dict(data["schema"]), "forms": forms})
+        return cls(**{**data, "schema": MapSchema.from_dict(data["schema"]), "forms": forms})
 
 
 def _source_from_dict(data: dict[str, Any]) -> Source:
-    return Source(**data | {"origin": Origin(data["origin"])})
+    return Source(**{**data, "origin": Origin(data["origin"])})
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ def _label_or_instruction(tokens: Tokens, location: Location | None) -> Label | 
         guard.negated = negated
     word = tokens.take_kind("word", "an instruction")
     if not guard and tokens.accept(":"):
-        return Label(Name(word, word, start), start, tokens.previous_end)
+        return Label(Name(word, word, start, start + len(word)), start, tokens.previous_end)
     while tokens.kind == "directive":
         word += tokens.take()
     opcode, *modifiers = word.split(".")

@@ -84,6 +84,15 @@ class FlowGraph:
 
     def _split(self, function: Function) -> None:
         body = function.body
+        # Line information adds labels that nothing jumps to.
+        targets = {
+            name.key
+            for statement in body
+            if isinstance(statement, Directive)
+            or (isinstance(statement, Instruction) and statement.opcode in BRANCHES)
+            for operand in statement.operands
+            for name in names_in(operand)
+        }
         for statement, following in zip(body, [*body[1:], None], strict=False):
             if isinstance(statement, Label) and isinstance(following, Directive):
                 if following.name == "branchtargets":
@@ -92,7 +101,7 @@ class FlowGraph:
                     ]
                 if following.name in ("branchtargets", "calltargets", "callprototype"):
                     continue
-            if isinstance(statement, Label):
+            if isinstance(statement, Label) and statement.name.key in targets:
                 # The first block is never a branch target, so it runs exactly once.
                 if self.blocks[-1].instructions or len(self.blocks) == 1:
                     self.blocks.append(Block(len(self.blocks)))

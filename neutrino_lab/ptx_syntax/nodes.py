@@ -25,6 +25,7 @@ class Name:
     text: str
     key: str
     start: int
+    end: int
     negated: bool = False
     offset: int = 0
 

@@ -3,6 +3,7 @@
 import operator
 import struct
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, Literal
 
 from neutrino_lab.ptx_syntax.nodes import Address, Group, Immediate, Name, Operand
@@ -17,7 +18,7 @@ _BINARY: dict[str, tuple[int, Callable[[Any, Any], Any]]] = {
     "+": (5, operator.add),
     "-": (5, operator.sub),
     "*": (6, operator.mul),
-    "/": (6, lambda a, b: a // b if isinstance(a + b, int) else a / b),
+    "/": (6, lambda a, b: int(Fraction(a, b)) if isinstance(a + b, int) else a / b),
 }
 _HEX_FLOATS = {"0f": (">f", 32), "0d": (">d", 64)}
 
@@ -45,7 +46,7 @@ def parse_call_operand(tokens: Tokens) -> Operand:
 def parse_name(tokens: Tokens) -> Name:
     start = tokens.start
     text = tokens.take_kind("word", "a name")
-    return Name(text, text, start)
+    return Name(text, text, start, tokens.previous_end)
 
 
 def parse_integer(tokens: Tokens, *, expression: bool = False) -> int:
@@ -65,6 +66,7 @@ def _named(tokens: Tokens) -> Operand:
         return Group("pair", (name, parse_name(tokens)))
     if tokens.text in ("+", "-"):
         name.offset = parse_integer(tokens, expression=True)
+        name.end = tokens.previous_end
     return Group("generic", (name,)) if generic else name
 
 

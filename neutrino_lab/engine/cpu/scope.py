@@ -15,7 +15,7 @@ from neutrino_lab.engine.cpu.variables import ModuleVariables, literal
 from neutrino_lab.engine.cpu.wave import Lanes
 from neutrino_lab.ptx_syntax import Address, Group, Immediate, Name, Operand, Variable
 
-CARRY = Name("carry flag", "carry flag", 0)
+CARRY = Name("carry flag", "carry flag", 0, 0)
 _COMPONENTS = "xyzw"
 _BYTE = np.dtype(np.uint8)
 
@@ -88,7 +88,7 @@ class Scope:
         """The reader of `[base + offset]`, and the space in which that address is valid."""
         if not isinstance(operand, Address) or operand.rest:
             raise UnsupportedError("an operand should be an address such as [%rd1+4]")
-        base = operand.base
+        base, ptx_type = operand.base, "u32" if WINDOWS[space] else "u64"
         register = self.register(base) if base else None
         if base and not register:
             variable = self._variable(base)
@@ -96,11 +96,10 @@ class Scope:
             if space == "param" and variable in self.routine.variables:
                 space = "local"
             offset = operand.offset - WINDOWS[space]
-            return lambda lanes: uniform(buffer(lanes).address + offset, "u64"), space
+            return lambda lanes: uniform(buffer(lanes).address + offset, ptx_type), space
 
         if space == "param" and not self.routine.function.is_entry:
             space = "local"
-        ptx_type = "u32" if WINDOWS[space] else "u64"
         if base is None:
             return self.reader(Immediate(operand.offset), ptx_type), space
         return self.reader(replace(base, offset=operand.offset), ptx_type), space

@@ -1,0 +1,190 @@
+"""Read a cubin: its kernels, the PTX that it may carry, and its line tables."""
+
+import io
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from elftools.common.exceptions import DWARFError, ELFError
+from elftools.construct import ConstructError
+from elftools.dwarf.lineprogram import LineProgram
+from elftools.dwarf.structs import DWARFStructs
+from elftools.elf.elffile import ELFFile
+from numpy.typing import NDArray
+
+from neutrino_lab.errors import InstrumentError
+
+MAGIC = b"\x7fELF"
+HEADER_BYTES = 64
+_CUDA_MACHINE = 190
+_INSTRUCTION_BYTES = 16
+# Attributes of .nv.info sections.
+_FRAME_SIZE, _PARAMETER, _REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
+_SIZED_FORMAT = 4
+_DAMAGE = (ELFError, DWARFError, ConstructError, struct.error, ValueError, OverflowError)
+
+
+def size_from_header(header: bytes) -> int | None:
+    """The size of the cubin that starts with these bytes, or None if they start none."""
+    if len(header) < HEADER_BYTES or not header.startswith(MAGIC) or header[18] != _CUDA_MACHINE:
+        return None
+    segments, sections = struct.unpack_from("<QQ", header, 32)
+    segment_bytes, segment_count, section_bytes, section_count = struct.unpack_from(
+        "<4H", header, 54
+    )
+    return int(
+        max(segments + segment_bytes * segment_count, sections + section_bytes * section_count)
+    )
+
+
+@dataclass(frozen=True)
+class LineRow:
+    address: int
+    file: str
+    line: int
+
+
+class Cubin:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        size = size_from_header(data[:HEADER_BYTES])
+        try:
+            if size is None or size > len(data):
+                raise ValueError("no whole CUDA ELF file")
+            self._elf = ELFFile(io.BytesIO(data))
+            self._sections = {section.name: section for section in self._elf.iter_sections()}
+        except _DAMAGE as error:
+            raise InstrumentError(
+                f"This is not a cubin, or it is damaged ({error}). Build or copy it again."
+            ) from None
+
+    @property
+    def capability(self) -> int:
+        """Such as 90. It moved one byte up when the ABI version went to 8."""
+        flags = int(self._elf["e_flags"])
+        return (flags >> 8 if self.data[8] >= 8 else flags) & 0xFF
+
+    @cached_property
+    def ptx(self) -> str | None:
+        """The source that a build with line information keeps, with one NUL after each line."""
+        text = self._data(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
+        return text or None
+
+    def has_function(self, name: str) -> bool:
+        return f".text.{name}" in self._sections
+
+    def registers(self, name: str) -> int:
+        return self._function_attribute(name, _REGISTER_COUNT)
+
+    def stack_bytes(self, name: str) -> int:
+        return self._function_attribute(name, _FRAME_SIZE)
+
+    def parameter_offsets(self, name: str) -> list[int]:
+        return sorted(
+            struct.unpack_from("<H", value, 6)[0]
+            for attribute, value in self._attributes(f".nv.info.{name}")
+            if attribute in (_PARAMETER, _LARGE_PARAMETER)
+        )
+
+    def opcodes(self, name: str) -> NDArray[np.integer[Any]]:
+        """The low nine bits of each instruction, which name it whatever its operands are."""
+        words = np.frombuffer(self._data(f".text.{name}"), np.uint16)
+        return words[:: _INSTRUCTION_BYTES // 2] & 0x1FF
+
+    def ptx_lines(self, name: str) -> NDArray[np.int64] | None:
+        """The line of PTX behind each instruction of a function."""
+        rows = self._line_table(".nv_debug_line_sass", name)
+        if not rows:
+            return None
+        addresses = np.arange(len(self.opcodes(name))) * _INSTRUCTION_BYTES
+        found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
+        return np.array([row.line for row in rows])[found]
+
+    def source_lines(self, name: str) -> dict[int, tuple[str, int]]:
+        """The file and line behind each line of `ptx` that became an instruction."""
+        rows, ptx_rows = (
+            self._line_table(each, name) for each in (".debug_line", ".nv_debug_line_sass")
+        )
+        addresses = [ptx_row.address for ptx_row in ptx_rows]
+        found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
+        return {
+            ptx_row.line: (rows[index].file, rows[index].line)
+            for ptx_row, index in zip(ptx_rows, found, strict=True)
+            if index >= 0 and rows[index].line
+        }
+
+    def _data(self, section: str) -> bytes:
+        return bytes(self._sections[section].data()) if section in self._sections else b""
+
+    def _symbol_index(self, name: str) -> int | None:
+        section = self._sections.get(f".text.{name}")
+        return section["sh_info"] & 0xFFFFFF if section else None
+
+    def _function_attribute(self, name: str, wanted: int) -> int:
+        symbol = self._symbol_index(name)
+        pairs = (
+            struct.unpack("<II", value)
+            for each, value in self._attributes(".nv.info")
+            if each == wanted
+        )
+        return next((int(value) for index, value in pairs if index == symbol), 0)
+
+    def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
+        data, at = self._data(section), 0
+        while at + 4 <= len(data):
+            form, attribute, size = struct.unpack_from("<BBH", data, at)
+            size = size if form == _SIZED_FORMAT else 0
+            yield attribute, data[at + 4 : at + 4 + size]
+            at += 4 + size
+
+    def _line_table(self, section: str, name: str) -> list[LineRow]:
+        """Each function has a sequence, and the relocations say whose each one is."""
+        tables = (self._sections.get(prefix + section) for prefix in (".rela", ".rel"))
+        owners = sorted(
+            (relocation["r_offset"], relocation["r_info_sym"])
+            for table in tables
+            if table
+            for relocation in table.iter_relocations()
+        )
+        try:
+            sequences = list(_sequences(self._data(section)))
+        except (*_DAMAGE, IndexError):
+            return []
+        symbol = self._symbol_index(name)
+        pairs = zip(owners, sequences, strict=False)
+        return next((rows for (_, owner), rows in pairs if owner == symbol), [])
+
+
+def _sequences(data: bytes) -> Iterator[list[LineRow]]:
+    structs: Any = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
+    stream, start = io.BytesIO(data), 0
+    while start < len(data):
+        stream.seek(start)
+        header = structs.Dwarf_lineprog_header.parse_stream(stream)
+        end = start + 4 + header.unit_length
+        folders = [b"", *header.include_directory]
+        files = [
+            str(
+                PurePosixPath(
+                    folders[each.dir_index].decode(errors="replace"),
+                    each.name.decode(errors="replace"),
+                )
+            )
+            for each in header.file_entry
+        ]
+        # NVIDIA appends a field to the header, so the program starts where the header says.
+        program = LineProgram(header, stream, structs, start + 10 + header.header_length, end)
+        rows: list[LineRow] = []
+        for state in filter(None, (entry.state for entry in program.get_entries())):
+            if state.end_sequence:
+                yield rows
+                rows = []
+            else:
+                rows.append(
+                    LineRow(state.address, files[state.file - 1] if files else "", state.line)
+                )
+        start = end

@@ -1,0 +1,73 @@
+"""A module as the driver was given it, and the PTX that matches the code that runs."""
+
+import hashlib
+from functools import cached_property
+
+from neutrino_lab.engine import cubin, fatbin
+from neutrino_lab.engine.cubin import Cubin
+from neutrino_lab.errors import InstrumentError
+from neutrino_lab.ptx_syntax import Module, parse
+
+NO_PTX = (
+    "Its module carries no PTX for the code that runs. Build it with -lineinfo or with PTX for "
+    "this GPU's architecture. If it is loaded from PTX, load it inside the cell."
+)
+
+
+class Image:
+    """`machine_code` is the cubin that runs, where that is known."""
+
+    def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
+        self.ptx = ptx
+        self.machine_code = machine_code
+
+    @classmethod
+    def read(
+        cls, data: str | bytes, capability: int | None, running: Cubin | None = None
+    ) -> "Image":
+        """Read PTX, a cubin or a fat binary, of which the driver made `running`, if given."""
+        if isinstance(data, str):
+            return cls(data, running)
+        if data.startswith(fatbin.MAGIC):
+            return cls._from_fatbin(fatbin.entries(data), capability, running)
+        if not data.startswith(cubin.MAGIC):
+            return cls(_text(data), running)
+        running = running or Cubin(data)
+        if running.ptx is None:
+            raise InstrumentError(NO_PTX)
+        return cls(running.ptx, running)
+
+    @cached_property
+    def digest(self) -> str:
+        machine_code = self.machine_code.data if self.machine_code else b""
+        return hashlib.sha256(self.ptx.encode() + machine_code).hexdigest()
+
+    @cached_property
+    def module(self) -> Module:
+        return parse(self.ptx)
+
+    @classmethod
+    def _from_fatbin(
+        cls, entries: list[fatbin.Entry], capability: int | None, running: Cubin | None
+    ) -> "Image":
+        """Choose as the driver does: the newest cubin that fits, or else the newest PTX."""
+        capability = capability or max((entry.capability for entry in entries), default=0)
+        fitting = sorted(
+            (entry for entry in entries if entry.capability <= capability),
+            key=lambda entry: entry.capability,
+        )
+        texts = [entry for entry in fitting if entry.is_ptx]
+        cubins = [e for e in fitting if not e.is_ptx and e.capability // 10 == capability // 10]
+        if cubins:
+            running = running or Cubin(cubins[-1].read())
+            # PTX for another architecture was compiled from other #if branches.
+            texts = [entry for entry in texts if entry.capability == cubins[-1].capability]
+        if texts:
+            return cls(_text(texts[-1].read()), running)
+        if running and running.ptx:
+            return cls(running.ptx, running)
+        raise InstrumentError(NO_PTX)
+
+
+def _text(data: bytes) -> str:
+    return data.partition(b"\0")[0].decode(errors="replace")

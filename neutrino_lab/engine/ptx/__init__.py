@@ -1,0 +1,1 @@
+"""The PTX route: find sites, select instructions for the IR, and insert probes."""

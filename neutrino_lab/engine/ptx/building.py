@@ -1,0 +1,106 @@
+"""Assemble a probed kernel that rounds as the original does and fits where the original fits."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from neutrino_lab.engine.cubin import Cubin
+from neutrino_lab.engine.image import Image
+from neutrino_lab.engine.ptx.assembler import Assembler, assemble
+from neutrino_lab.engine.ptx.edits import Edits
+from neutrino_lab.engine.ptx.rewriting import Excerpt, Rewritten, rewrite
+from neutrino_lab.engine.ptx.rounding import rounds_alike
+from neutrino_lab.errors import InstrumentError
+from neutrino_lab.probes import Probe
+
+_MOST_REGISTERS = 255
+#: Spilling this little costs less than losing resident blocks.
+_TOLERABLE_SPILL_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a kernel is built for.
+
+    With more than `resident_registers` registers, fewer blocks would be resident. With more than
+    `launchable_registers`, the launch would fail.
+    """
+
+    capability: int
+    assemblers: tuple[Assembler, ...]
+    whole_warps: bool
+    resident_registers: int = _MOST_REGISTERS
+    launchable_registers: int = _MOST_REGISTERS
+
+
+class Build:
+    def __init__(self, image: Image, code: Excerpt, probe: Probe, target: Target) -> None:
+        self._image, self._code, self._probe, self._target = image, code, probe, target
+        # A target such as sm_90a is for that architecture alone.
+        is_specific = re.fullmatch(rf"sm_{target.capability}[af]", code.module.target)
+        self._arch = code.module.target if is_specific else f"sm_{target.capability}"
+
+    @cached_property
+    def original(self) -> Cubin:
+        return self._image.machine_code or self._with_lines
+
+    def run(self) -> tuple[Rewritten, Cubin]:
+        """A cubin does not say whether it was built with fusion, so both ways are tried."""
+        functions = [function.name for function in self._code.reach.functions]
+        for branches, options in ((True, ()), (False, ()), (True, ("--fmad=false",))):
+            rewritten = rewrite(
+                self._code, self._probe, whole_warps=self._target.whole_warps, branches=branches
+            )
+            lines = rewritten.contractible_lines
+            probed = self._fit(rewritten.edits, ("-lineinfo", *options) if lines else ())
+            if not lines or rounds_alike(
+                probed, self.original, lambda: self._with_lines, functions, lines
+            ):
+                return rewritten, probed
+        raise InstrumentError(
+            "With a probe, the assembler would fuse other products and sums, which changes "
+            "results. Write fma explicitly, or compile with fusion off."
+        )
+
+    @cached_property
+    def _with_lines(self) -> Cubin:
+        original = self._image.machine_code
+        if original and original.ptx == self._image.ptx:
+            return original
+        return self._assemble(self._code.edits(), ("-lineinfo",))
+
+    def _fit(self, edits: Edits, options: tuple[str, ...]) -> Cubin:
+        kernel, target = self._code.kernel, self._target
+        instructions = (
+            each for function in self._code.reach.functions for each in function.instructions
+        )
+        if any(each.opcode == "setmaxnreg" for each in instructions):
+            # Its warps trade registers in fixed amounts, and would hang if the total changed.
+            registers = self.original.registers(kernel.name)
+            probed = self._assemble(edits, options, registers)
+            if probed.registers(kernel.name) != registers:
+                raise InstrumentError(
+                    "It uses setmaxnreg, and the probe would change its count of registers. "
+                    "Give it launch bounds that fix that count."
+                )
+            return probed
+
+        probed = self._assemble(edits, options, target.resident_registers)
+        if target.launchable_registers > target.resident_registers and probed.stack_bytes(
+            kernel.name
+        ):
+            spilled = probed.stack_bytes(kernel.name) - self.original.stack_bytes(kernel.name)
+            if spilled > _TOLERABLE_SPILL_BYTES:
+                return self._assemble(edits, options, target.launchable_registers)
+        return probed
+
+    def _assemble(
+        self, edits: Edits, options: tuple[str, ...], registers: int = _MOST_REGISTERS
+    ) -> Cubin:
+        kernel = self._code.kernel
+        if registers < _MOST_REGISTERS and "maxnreg" not in kernel.directives:
+            assert kernel.body_start
+            edits = edits.copy()
+            edits.insert(kernel.body_start - 1, [f".maxnreg {registers}"])
+        ptx = edits.apply(keep_lines=True)
+        return Cubin(assemble(ptx, self._arch, self._target.assemblers, options))

@@ -1,0 +1,189 @@
+"""Find the accesses whose lanes lie in the same pattern, so that it is recorded only once.
+
+Two values have one pattern if their difference is the same in every lane. Addresses in a loop
+usually keep the pattern that they had before it, and a block's accesses often share one.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from neutrino_lab.engine.ptx.dataflow import Dataflow, results
+from neutrino_lab.engine.ptx.uniformity import Uniformity
+from neutrino_lab.ptx_syntax import Immediate, Instruction, Name, Operand
+from neutrino_lab.ptx_syntax.flow import Block
+
+_INTEGERS = {"s32", "u32", "b32", "s64", "u64", "b64"}
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """An address `offset + base + scale * index`, where `widening` extends a 32-bit `index`.
+
+    `base` and `root` each run once, before the loop. `index` has the pattern of `root`'s result.
+    """
+
+    base: Instruction
+    root: Instruction
+    widening: Instruction
+    index: Name
+    signed: bool
+    scale: int
+    offset: int
+
+
+class Patterns:
+    def __init__(self, flow: Dataflow, uniformity: Uniformity) -> None:
+        self._flow, self._uniformity = flow, uniformity
+
+    def root(self, name: Name, reader: Instruction) -> Instruction | None:
+        """An instruction that runs once and whose result has the pattern that `reader` sees."""
+        flow = self._flow
+        root = self._fixed_root(name, reader)
+        if self._is_converged(reader):
+            root = self._advancing_root(name) or root
+        if root is None or flow.repeats(root) or root.guard or not flow.precedes(root, reader):
+            return None
+        is_usable = self._is_converged(root) or not self._is_converged(reader)
+        return root if is_usable and len(results(root)) == 1 else None
+
+    def indexed(self, name: Name, reader: Instruction) -> Indexed | None:
+        """A 32-bit index can wrap, so the pattern is that of the index and not of the address."""
+        offset, step = 0, self._flow.only_writer(name, reader)
+        while step and (kept := self._kept(step, constant=True)):
+            sign = -1 if step.opcode == "sub" else 1
+            offset += sum(
+                sign * int(each.value) for each in step.operands if isinstance(each, Immediate)
+            )
+            step = self._flow.only_writer(kept, step)
+        if step is None or step.opcode not in ("add", "mad"):
+            return None
+        if step.opcode == "mad":
+            choices = [(step.operands[3], step)] if "wide" in step.modifiers else []
+        else:
+            first, second = step.operands[1:]
+            choices = [
+                (base, product)
+                for base, other in ((first, second), (second, first))
+                if (product := self._writer(other, step))
+            ]
+        for base_name, product in choices:
+            base, scaled = self._writer(base_name, step), self._scaled_index(product)
+            if not (base and scaled) or self._flow.repeats(base) or len(results(base)) != 1:
+                continue
+            widening, index, scale = scaled
+            is_steady = self._is_converged(widening) == self._is_converged(reader)
+            is_steady &= self._is_converged(base) or not self._is_converged(reader)
+            if is_steady and (root := self.root(index, widening)):
+                signed = widening.modifiers[-1] == "s32"
+                return Indexed(base, root, widening, index, signed, scale, offset)
+        return None
+
+    def local_classes(
+        self, block: Block, readers: dict[Instruction, Name]
+    ) -> dict[Instruction, Hashable]:
+        """For each of a block's `readers`, a key that those with one pattern share."""
+        classes: dict[str, Hashable] = {}
+        found: dict[Instruction, Hashable] = {}
+        calls = 0
+
+        def class_of(name: Name, reader: Instruction) -> Hashable:
+            return classes.get(name.key) or self._fixed_root(name, reader) or name.key
+
+        for instruction in block.instructions:
+            if instruction in readers:
+                found[instruction] = (block, calls, class_of(readers[instruction], instruction))
+            kept = None if instruction.guard else self._kept(instruction)
+            for name in results(instruction):
+                # A number, unlike the instruction, differs from the value of the last iteration.
+                classes[name.key] = class_of(kept, instruction) if kept else name.start
+            # A recursive call would overwrite the note.
+            calls += instruction.opcode == "call"
+        return found
+
+    def _fixed_root(self, name: Name, reader: Instruction) -> Instruction | None:
+        """Follow differences that never change, which holds under any divergence."""
+        root = self._flow.only_writer(name, reader)
+        while root and (kept := self._kept(root, invariant=True)):
+            if not (earlier := self._flow.only_writer(kept, root)):
+                break
+            root = earlier
+        return root
+
+    def _advancing_root(self, name: Name) -> Instruction | None:
+        """Follow every writer, through loops that all lanes run in step."""
+        roots, seen, pending = set(), {name.key}, [name.key]
+        while pending:
+            for writer in self._flow.writers.get(pending.pop(), ()):
+                block, kept = self._flow.block_of[writer], self._kept(writer)
+                is_shared = not writer.guard or self._uniformity.is_uniform(writer.guard, block)
+                if not (self._is_converged(writer) and is_shared):
+                    return None
+                if kept is None:
+                    roots.add(writer)
+                elif kept.key not in seen:
+                    seen.add(kept.key)
+                    pending.append(kept.key)
+        return roots.pop() if len(roots) == 1 else None
+
+    def _kept(
+        self, instruction: Instruction, *, invariant: bool = False, constant: bool = False
+    ) -> Name | None:
+        """The operand whose pattern the result keeps, as all else is uniform or as asked."""
+        opcode, modifiers, operands = (
+            instruction.opcode,
+            instruction.modifiers,
+            instruction.operands,
+        )
+        if not (modifiers and modifiers[-1] in _INTEGERS and isinstance(operands[0], Name)):
+            return None
+        candidates: tuple[int, ...] = ()
+        if opcode == "mov" or (opcode == "cvta" and "global" in modifiers):
+            candidates = (1,)
+        elif opcode in ("add", "sub") and len(modifiers) == 1:
+            candidates = (1, 2) if opcode == "add" else (1,)
+        elif opcode == "mad" and modifiers[:-1] in (("lo",), ("wide",)) and not constant:
+            candidates = (3,)
+
+        def is_shared(operand: Operand) -> bool:
+            if constant:
+                return isinstance(operand, Immediate)
+            if invariant:
+                return self._uniformity.is_invariant(operand)
+            return self._uniformity.is_uniform(operand, self._flow.block_of[instruction])
+
+        for position in candidates:
+            kept, others = operands[position], operands[1:position] + operands[position + 1 :]
+            if (
+                isinstance(kept, Name)
+                and kept.key in self._flow.writers
+                and all(map(is_shared, others))
+            ):
+                return kept
+        return None
+
+    def _scaled_index(self, product: Instruction | None) -> tuple[Instruction, Name, int] | None:
+        scale = 1
+        if product and product.mnemonic == "shl.b64" and isinstance(product.operands[2], Immediate):
+            scale = 1 << min(int(product.operands[2].value), 64)
+            product = self._writer(product.operands[1], product)
+        if product is None or product.modifiers[-1:] not in (("s32",), ("u32",)):
+            return None
+        index = product.operands[1]
+        if product.opcode in ("mul", "mad") and "wide" in product.modifiers:
+            factor = product.operands[2]
+            if not (isinstance(factor, Immediate) and 0 < factor.value < 1 << 31):
+                return None
+            scale *= int(factor.value)
+        elif product.opcode != "cvt" or product.modifiers[:-1] not in (("s64",), ("u64",)):
+            return None
+        # A cvt may also read the low half of a wider register.
+        declared = self._flow.variable(index) if isinstance(index, Name) else None
+        if isinstance(index, Name) and declared and declared.type.endswith("32"):
+            return product, index, scale
+        return None
+
+    def _writer(self, operand: Operand, reader: Instruction) -> Instruction | None:
+        return self._flow.only_writer(operand, reader) if isinstance(operand, Name) else None
+
+    def _is_converged(self, instruction: Instruction) -> bool:
+        return self._uniformity.is_converged(self._flow.block_of[instruction])

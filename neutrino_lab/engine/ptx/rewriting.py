@@ -1,0 +1,189 @@
+"""Insert a probe into one kernel of a PTX module, and drop the rest of the module."""
+
+from dataclasses import dataclass
+
+from neutrino_lab.engine.ptx.edits import Edits
+from neutrino_lab.engine.ptx.fragments import FragmentMaker, Fragments
+from neutrino_lab.engine.ptx.frames import READ_ARGUMENT, Frames, add_parameter
+from neutrino_lab.engine.ptx.planning import FunctionPlan
+from neutrino_lab.engine.ptx.reach import Reach
+from neutrino_lab.engine.ptx.selection import ARGUMENT, WARP_SIZE, Selector
+from neutrino_lab.engine.ptx.sites import unseen_access
+from neutrino_lab.engine.ptx.variables import SharedVariable, Variables
+from neutrino_lab.probes.builder import Builder
+from neutrino_lab.probes.ir import Hook, Node, Probe
+from neutrino_lab.probes.layout import MapLayout
+from neutrino_lab.probes.passes import Lowering
+from neutrino_lab.probes.passes.dead_code import remove_dead_code
+from neutrino_lab.probes.tracepoints import GLOBAL, KERNEL
+from neutrino_lab.ptx_syntax import Function, Instruction, Module, parse
+from neutrino_lab.ptx_syntax.flow import FlowGraph
+from neutrino_lab.trace.metadata import Site
+
+#: The first version with `activemask`.
+_OLDEST_VERSION = (6, 2)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """`contractible_lines` hold the products and sums that the assembler may fuse."""
+
+    edits: Edits
+    sites: tuple[Site, ...]
+    layouts: tuple[MapLayout, ...]
+    variables: tuple[SharedVariable, ...]
+    contractible_lines: frozenset[int]
+    #: What the probe would be expected to record, and does not.
+    omissions: tuple[str, ...]
+
+
+class Excerpt:
+    """One kernel with all that it reaches. `edits` remove the rest of the module."""
+
+    def __init__(self, module: Module, kernel: str) -> None:
+        self.module = module
+        self.kernel = module.functions[kernel]
+        self.reach = Reach(module, self.kernel)
+        self.variables = Variables(module, self.reach.variables)
+
+    def edits(self) -> Edits:
+        module, edits = self.module, Edits(self.module.text)
+        major, minor = max(module.version, _OLDEST_VERSION)
+        header = f".version {major}.{minor}\n.target {module.target}\n.address_size 64"
+        edits.replace(0, module.header_end, header)
+        self.variables.declare(edits)
+        for function in self.reach.functions:
+            self.variables.redirect(function, edits)
+        reached = {function.name for function in self.reach.functions}
+        for function in (*module.functions.values(), *module.declarations):
+            if function.name not in reached:
+                edits.replace(function.start, function.end, "")
+        for section in module.sections:
+            # `.loc` refers to the strings. The other sections refer to functions that are gone.
+            if section.name != ".debug_str":
+                edits.replace(section.start, section.end, "")
+        return edits
+
+
+def excerpt(module: Module, kernel: str) -> Excerpt:
+    """Gives each function an explicit last `ret`, as probes attach to that."""
+    found, edits = Excerpt(module, kernel), Edits(module.text)
+    open_ended = [each for each in found.reach.functions if each.body_start and _falls_off(each)]
+    for function in open_ended:
+        edits.insert(function.end - 1, ["ret;"])
+    return Excerpt(parse(edits.apply(keep_lines=True)), kernel) if open_ended else found
+
+
+def rewrite(code: Excerpt, probe: Probe, *, whole_warps: bool, branches: bool = True) -> Rewritten:
+    """`whole_warps` promises that the block size is a multiple of the warp size."""
+    module, emit = code.module, Builder()
+    plans = [
+        FunctionPlan(module, function, probe, whole_warps=whole_warps, branches=branches)
+        for function in code.reach.functions
+        if function.body_start is not None
+    ]
+    lowering = Lowering(probe, WARP_SIZE, _divergent_hooks(plans, probe, whole_warps), emit)
+    prologue = lowering.prologue(converged=whole_warps)
+    sites = [(plan.function, instruction) for plan in plans for instruction in plan.sites]
+    numbers = {instruction: number for number, (_, instruction) in enumerate(sites)}
+    fragments = {
+        plan.function: FragmentMaker(plan, lowering, emit, numbers, code.variables.indices).make()
+        for plan in plans
+    }
+    live = remove_dead_code([prologue, *(each for f in fragments.values() for each in f.all())])
+
+    edits = code.edits()
+    state = [reg for reg in lowering.state if reg in live]
+    frames = Frames(edits, module.text, state, lowering.argument_bytes)
+    probed = code.reach.callers({function for function, made in fragments.items() if made.all()})
+    for function in (*fragments, *module.declarations):
+        if not function.is_entry and module.functions[function.name] in probed:
+            frames.add_parameter(function)
+    argument = f".param .align 8 .b8 {ARGUMENT}[{lowering.argument_bytes}]"
+    add_parameter(edits, module.text, code.kernel, argument)
+    for function, made in fragments.items():
+        _insert(code, function, made, prologue if function.is_entry else [], frames, probed, edits)
+
+    pairs = [pair for plan in plans for pair in plan.contractions.pairs]
+    return Rewritten(
+        edits,
+        tuple(_site(module, function, instruction) for function, instruction in sites),
+        lowering.layouts(),
+        code.variables.shared,
+        frozenset(instruction.line for pair in pairs for instruction in pair),
+        _omissions(code, probe),
+    )
+
+
+def _insert(
+    code: Excerpt,
+    function: Function,
+    made: Fragments,
+    prologue: list[Node],
+    frames: Frames,
+    probed: set[Function],
+    edits: Edits,
+) -> None:
+    selector = Selector() if function.is_entry else Selector(READ_ARGUMENT)
+    opening: list[str] = []
+    assert function.body_start
+    edits.insert(function.body_start, opening)
+    for position, fragment in made.inserted:
+        edits.insert(position, selector.render(fragment))
+    for instruction, fragment in made.exits:
+        lines = [*selector.render(fragment), "exit;"]
+        if guard := instruction.guard:
+            label = selector.label()
+            lines = [
+                f"@{'' if guard.negated else '!'}{guard.text} bra {label};",
+                *lines,
+                f"{label}:",
+            ]
+        edits.replace(instruction.start, instruction.end, "\n\t".join(lines))
+    calls = [call for call, target in code.reach.calls[function] if target in probed]
+    for call in calls:
+        frames.pass_to(call, selector)
+    if function in probed and not function.is_entry:
+        for instruction in (each for each in function.instructions if each.opcode == "ret"):
+            frames.store_before(instruction, selector)
+
+    if calls or (function in probed and not function.is_entry):
+        opening += frames.opening(function, selector)
+    opening += selector.render(prologue)
+    opening[:0] = selector.declarations()
+
+
+def _divergent_hooks(plans: list[FunctionPlan], probe: Probe, whole_warps: bool) -> set[Hook]:
+    hooks = {
+        hook
+        for plan in plans
+        for instruction, site in plan.sites.items()
+        if not plan.place(instruction, instruction.start).converged
+        for hook in site.hooks
+    }
+    leave_apart = any(not plan.exit_place(each).converged for plan in plans for each in plan.exits)
+    return hooks | {
+        hook
+        for hook in probe.hooks
+        if KERNEL in hook.positions and (not whole_warps if hook.before else leave_apart)
+    }
+
+
+def _falls_off(function: Function) -> bool:
+    graph = FlowGraph(function)
+    return graph.exit - 1 in graph.dominators
+
+
+def _site(module: Module, function: Function, instruction: Instruction) -> Site:
+    where = instruction.location
+    file = module.files.get(where.file) if where and where.line else None
+    line = where.line if where and file else None
+    return Site(instruction.mnemonic, function.name, instruction.line, file, line)
+
+
+def _omissions(code: Excerpt, probe: Probe) -> tuple[str, ...]:
+    if not any(GLOBAL in hook.positions for hook in probe.hooks):
+        return ()
+    instructions = (each for function in code.reach.functions for each in function.instructions)
+    names = sorted({name for each in instructions if (name := unseen_access(each))})
+    return tuple(f"Its {name} instructions are not recorded." for name in names)

@@ -1,0 +1,160 @@
+"""The vendor-neutral IR of probes: straight-line, typed and predicated, in the manner of eBPF.
+
+A temporary is written once. Only *state* registers, which live as long as the thread, are written
+again. docs/architecture.md lists the operations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from neutrino_lab.probes.schema import Level, MapSchema, Type
+
+
+@dataclass(frozen=True)
+class Reg:
+    """`home` says whose it is: an input stands for a value that each site binds."""
+
+    name: str
+    type: Type
+    home: Literal["temporary", "state", "input", "kernel"] = "temporary"
+
+    def __str__(self) -> str:
+        return f"nl.{self.name}" if self.home == "input" else self.name
+
+
+@dataclass(frozen=True)
+class Const:
+    value: int | float
+    type: Type
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+Value = Reg | Const
+TRUE, FALSE = Const(1, Type.PRED), Const(0, Type.PRED)
+
+ADDRESS = Reg("addr", Type.U64, "input")
+BYTES = Reg("bytes", Type.U32, "input")
+SITE = Reg("site", Type.U32, "input")
+KIND = Reg("kind", Type.U32, "input")
+
+#: Operations that act on memory or on the warp even when nothing reads their result.
+EFFECTS = frozenset({"store", "atomic_add", "sync"})
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    result: Reg | None
+    args: tuple[Value, ...] = ()
+    guard: Value = TRUE
+
+    @property
+    def has_effect(self) -> bool:
+        return self.name in EFFECTS or (self.result is not None and self.result.home == "state")
+
+    def __str__(self) -> str:
+        target = f"{self.result}: {self.result.type} = " if self.result else ""
+        return f"{target}{self.name} {', '.join(map(str, self.args))}".rstrip() + _when(self.guard)
+
+
+@dataclass(frozen=True)
+class Save:
+    """Append a record. `args` match the map's fields in number and type."""
+
+    map: str
+    args: tuple[Value, ...]
+    guard: Value = TRUE
+
+    def __str__(self) -> str:
+        return f"save {self.map}({', '.join(map(str, self.args))}){_when(self.guard)}"
+
+
+@dataclass(frozen=True)
+class Rarely:
+    """Code to branch around. The lanes that run together agree on `guard`.
+
+    Only passes make this, and no temporary of `body` is used after it.
+    """
+
+    guard: Value
+    body: tuple[Op, ...]
+
+    def __str__(self) -> str:
+        return "\n    ".join([f"rarely{_when(self.guard)}:", *map(str, self.body)])
+
+
+Node = Op | Save | Rarely
+
+
+@dataclass(frozen=True)
+class Hook:
+    """One `@probe` function: code that runs before or after each of its tracepoints."""
+
+    name: str
+    positions: tuple[str, ...]
+    level: Level
+    before: bool
+    body: tuple[Op | Save, ...]
+
+    def __str__(self) -> str:
+        when = "before" if self.before else "after"
+        head = f"{self.level} probe {self.name}, {when} {':'.join(self.positions)}:"
+        return "\n    ".join([head, *map(str, self.body)])
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A compiled probe program. `print` shows its IR.
+
+    `sources` holds the text of each program that it was made from, by name.
+    """
+
+    sources: dict[str, str] = field(hash=False)
+    maps: tuple[MapSchema, ...]
+    registers: tuple[tuple[Reg, Const], ...]
+    hooks: tuple[Hook, ...]
+
+    @property
+    def name(self) -> str:
+        return "+".join(self.sources)
+
+    def __repr__(self) -> str:
+        return f"<Probe {self.name}, with maps {', '.join(schema.name for schema in self.maps)}>"
+
+    def __str__(self) -> str:
+        lines = [f"register {reg}: {reg.type} = {initial}" for reg, initial in self.registers]
+        for schema in self.maps:
+            lines.append(f"{schema.level} map {schema.name}, cap {schema.cap or 'dynamic'}:")
+            for each in schema.fields:
+                notes = ["per lane"] * each.per_lane + [each.unit] * bool(each.unit)
+                lines.append(f"    {each.name}: {', '.join([each.type, *notes])}")
+        return "\n".join([*lines, *map(str, self.hooks)])
+
+
+def reads(node: Node) -> Iterator[Reg]:
+    values = (node.guard,) if isinstance(node, Rarely) else (node.guard, *node.args)
+    yield from (value for value in values if isinstance(value, Reg))
+    if isinstance(node, Rarely):
+        for op in node.body:
+            yield from reads(op)
+
+
+def all_reads(nodes: Iterable[Node]) -> set[Reg]:
+    return {reg for node in nodes for reg in reads(node)}
+
+
+def wrap(value: int | float, to: Type) -> Const:
+    """The constant that a register of type `to` holds after it is given `value`."""
+    if to.is_float:
+        return Const(float(value), to)
+    bias = 1 << (to.bits - 1) if to.is_signed else 0
+    return Const((int(value) + bias) % (1 << to.bits) - bias, to)
+
+
+def _when(guard: Value) -> str:
+    return "" if guard == TRUE else f" if {guard}"

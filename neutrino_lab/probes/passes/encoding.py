@@ -1,0 +1,166 @@
+"""Compression: choose the words of each record, and emit the stores that write them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from neutrino_lab.errors import InstrumentError
+from neutrino_lab.probes.builder import Builder, u32
+from neutrino_lab.probes.ir import FALSE, TRUE, Value
+from neutrino_lab.probes.layout import (
+    CELL_BYTES,
+    CELL_WORDS,
+    HAS_HIGH_WORDS,
+    HAS_LOW_WORDS,
+    HAS_MASK,
+    LEADER_CHANGE,
+    Form,
+)
+from neutrino_lab.probes.passes.lanes import Lanes
+from neutrino_lab.probes.passes.stream import Room
+from neutrino_lab.probes.schema import Type
+
+
+class Forms:
+    """The forms and slots of one map, numbered as they come."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Form, int] = {}
+        self._slots: dict[Hashable, int] = {}
+
+    def number(self, form: Form) -> int:
+        number = self.numbers.setdefault(form, len(self.numbers) + 1)
+        if number >= LEADER_CHANGE:
+            raise InstrumentError(
+                f"It has more than {LEADER_CHANGE - 1} places that save to one map. "
+                "Probe fewer kinds of instruction."
+            )
+        return number
+
+    def slot(self, key: Hashable) -> int:
+        return self._slots.setdefault(key, len(self._slots))
+
+
+@dataclass(frozen=True)
+class Mask:
+    """The lanes that a record is about. `is_partial` is FALSE where all are known to be."""
+
+    bits: Value
+    is_partial: Value
+
+    @classmethod
+    def of(cls, lanes: Lanes, bits: Value) -> "Mask":
+        return cls(bits, lanes.emit.binary("ne", bits, lanes.everyone))
+
+
+class Record:
+    """A record whose leading words the leader writes: the tag, a stamp and `payload` words."""
+
+    def __init__(
+        self, lanes: Lanes, forms: Forms, form: Form, mask: Mask, payload: int, trailing: int = 0
+    ) -> None:
+        """`form` gets its size here. `trailing` more words are left for other lanes to write."""
+        self.lanes, self.emit, self.mask = lanes, lanes.emit, mask
+        words = 1 + form.stamped + payload
+        cells = -(-(words + trailing) // CELL_WORDS)
+        mask_words = lanes.warp_size // 32
+        has_spare_word = words + trailing + mask_words <= cells * CELL_WORDS
+        mask_word = words if has_spare_word and mask.is_partial != FALSE else 0
+        strides_word = words + (mask_words if mask_word else 0) if trailing else 0
+        self.form = replace(form, cells=cells, mask_word=mask_word, strides_word=strides_word)
+        self._number = forms.number(self.form)
+        #: Each optional part: its flag, its cells, and whether it is there.
+        self.extras = [(HAS_MASK, 1, FALSE if mask_word else mask.is_partial)]
+
+    def cells(self) -> Value:
+        sizes = [self.emit.select(present, cells, 0) for _, cells, present in self.extras]
+        return self.emit.add(u32(self.form.cells), *sizes)
+
+    def write_head(self, room: Room, clock: Value | None, payload: Sequence[Value]) -> None:
+        emit, form = self.emit, self.form
+        flags = [emit.select(present, flag, 0) for flag, _, present in self.extras]
+        tag = emit.add(u32(self._number), *flags)
+        words = [*(stamp(emit, clock, tag) if clock else [tag]), *payload]
+        if form.mask_word:
+            words += emit.words(self.mask.bits)
+        if not form.strides_word:
+            words += [u32(0)] * (-len(words) % CELL_WORDS)
+        writes = emit.both(self.lanes.is_leader, room.granted)
+        _store(emit, room.address, words, writes)
+        _, _, has_mask_cell = self.extras[0]
+        if has_mask_cell != FALSE:
+            address = emit.add(room.address, form.cells * CELL_BYTES)
+            _store(emit, address, emit.words(self.mask.bits), emit.both(writes, has_mask_cell))
+
+
+class Note(Record):
+    """A value of every running lane.
+
+    Nearly always the low word is linear in the bits of the lane number and the high word is
+    shared. Then the leader's value and one stride per bit give all lanes.
+    """
+
+    def __init__(
+        self,
+        lanes: Lanes,
+        forms: Forms,
+        key: Hashable,
+        value: Value,
+        *,
+        uniform: bool,
+        stamped: bool,
+    ) -> None:
+        emit, lane, members = lanes.emit, lanes.lane, lanes.members
+        self._words = emit.words(value)
+        form = Form(0, stamped, slot=forms.slot(key), word=1 + stamped, bits=value.type.bits)
+        strides = 0 if uniform else lanes.warp_size.bit_length() - 1
+        super().__init__(lanes, forms, form, Mask.of(lanes, members), len(self._words), strides)
+        if uniform:
+            return
+
+        low = self._words[0]
+        self._lower_lane = emit.binary("and", lane, emit.add(lane, -1))
+        self._stride = emit.binary("sub", low, lanes.shuffle(low, self._lower_lane))
+        expected = lanes.shuffle(self._stride, emit.binary("xor", lane, self._lower_lane))
+        # Where the lanes are not the first ones of the warp, a shuffle reads an absent lane.
+        are_first = emit.binary("eq", emit.binary("and", members, emit.add(members, 1)), 0)
+        self._is_linear = emit.both(lanes.all(emit.binary("eq", self._stride, expected)), are_first)
+        plane = lanes.warp_size // CELL_WORDS
+        self.extras.append((HAS_LOW_WORDS, plane, emit.negate(self._is_linear)))
+        for high in self._words[1:]:
+            differs = emit.binary("ne", high, lanes.shuffle(high, lanes.leader))
+            self.extras.append((HAS_HIGH_WORDS, plane, lanes.any(differs)))
+
+    def write(self, room: Room) -> None:
+        emit, lane = self.emit, self.lanes.lane
+        self.write_head(
+            room, emit.op("clock", Type.U64) if self.form.stamped else None, self._words
+        )
+        if not self.form.strides_word:
+            return
+        is_one_bit = emit.both(emit.binary("eq", self._lower_lane, 0), emit.binary("ne", lane, 0))
+        word = emit.add(emit.op("top_bit", Type.U32, lane), self.form.strides_word)
+        writes = emit.both(is_one_bit, self._is_linear, room.granted)
+        emit.effect("store", emit.offset(room.address, word, 4), self._stride, guard=writes)
+
+        word = emit.add(lane, self.form.cells * CELL_WORDS)
+        for (_, cells, present), value in zip(self.extras, [None, *self._words], strict=True):
+            if value:
+                address = emit.offset(room.address, word, 4)
+                emit.effect("store", address, value, guard=emit.both(present, room.granted))
+            word = emit.add(word, emit.select(present, cells * CELL_WORDS, 0))
+
+
+def stamp(emit: Builder, clock: Value, low_half: Value) -> list[Value]:
+    """Two words that hold 48 bits of a clock reading and 16 other bits."""
+    low, high = emit.words(clock)
+    return [emit.add(emit.binary("shl", high, 16), low_half), low]
+
+
+def _store(emit: Builder, address: Value, words: Sequence[Value], guard: Value = TRUE) -> None:
+    """Write from the start of a cell, in the widest aligned pieces."""
+    done = 0
+    while done < len(words):
+        count = next(count for count in (4, 2, 1) if done + count <= len(words))
+        piece = words[done : done + count]
+        emit.effect("store", emit.add(address, 4 * done), *piece, guard=guard)
+        done += count

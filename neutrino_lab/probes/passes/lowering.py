@@ -1,0 +1,165 @@
+"""Turn a probe into the fragments that a route puts into one kernel."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from neutrino_lab.probes.builder import Builder
+from neutrino_lab.probes.ir import ADDRESS, Hook, Node, Op, Probe, Reg, Save, Value
+from neutrino_lab.probes.layout import MapLayout
+from neutrino_lab.probes.passes.binding import BoundSave, bind
+from neutrino_lab.probes.passes.buffer import Buffer
+from neutrino_lab.probes.passes.encoding import stamp
+from neutrino_lab.probes.passes.lanes import Lanes
+from neutrino_lab.probes.passes.places import Place, Visit
+from neutrino_lab.probes.passes.saving import MapWriter
+from neutrino_lab.probes.passes.stream import Stream
+from neutrino_lab.probes.schema import Type
+from neutrino_lab.probes.tracepoints import KERNEL
+
+
+class Lowering:
+    """Ask for every fragment of the kernel, and then for the `layouts`."""
+
+    def __init__(
+        self, probe: Probe, warp_size: int, divergent: Iterable[Hook], emit: Builder
+    ) -> None:
+        """`divergent` are the hooks that run at any place that is not converged."""
+        self._probe, self._warp_size, self._emit = probe, warp_size, emit
+        self._buffer = Buffer(emit, warp_size, len(probe.maps))
+        self._start_clock = Reg("start_clock", Type.U64, "state")
+        self.argument_bytes = self._buffer.argument_bytes
+
+        diverging = {save.map for hook in divergent for save in _saves(hook)}
+        once = Counter(save.map for hook in probe.hooks for save in _saves(hook))
+        repeated = {
+            save.map for hook in probe.hooks for save in _saves(hook) if hook.positions != (KERNEL,)
+        }
+        self._writers: dict[str, MapWriter] = {}
+        for index, schema in enumerate(probe.maps):
+            name = schema.name
+            capped = schema.cap is not None and (name in repeated or once[name] > schema.cap)
+            grows = name in repeated or not self._is_one_per_warp(name)
+            stream = Stream(emit, self._buffer, index, grows=grows, diverges=name in diverging)
+            self._writers[name] = MapWriter(schema, stream, f"map{index}", capped=capped)
+
+    @property
+    def state(self) -> list[Reg]:
+        """The registers that must survive from one fragment to the next."""
+        state = [self._start_clock, *(reg for reg, _ in self._probe.registers)]
+        for writer in self._writers.values():
+            state += writer.stream.state + ([writer.count] if writer.count else [])
+        return state
+
+    def layouts(self) -> tuple[MapLayout, ...]:
+        return tuple(writer.layout(self._warp_size) for writer in self._writers.values())
+
+    def prologue(self, converged: bool) -> list[Node]:
+        """The first thing that the kernel runs. It is `converged` if no warp is partial."""
+        emit, lanes = self._emit, self._lanes(converged=True)
+        time, clock = emit.op("time", Type.U64), emit.op("clock", Type.U64)
+        header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
+        emit.assign(self._start_clock, clock)
+        for reg, initial in self._probe.registers:
+            emit.assign(reg, initial)
+        for writer in self._writers.values():
+            writer.stream.open(lanes, header)
+            if writer.count:
+                emit.assign(writer.count, 0)
+        opening = emit.take()
+        visit = Visit(self.kernel_hooks(before=True), Place(converged, repeats=False))
+        return opening + self.run([visit])[0]
+
+    def epilogue(self, place: Place) -> list[Node]:
+        """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
+        emit, hooks = self._emit, self.kernel_hooks(before=False)
+        place = replace(place, repeats=False)
+        if hooks and place.converged:
+            emit.effect("sync", self._lanes(converged=True).members)
+        code = emit.take()
+        code += self.run([Visit(tuple(h for h in hooks if h.level == "thread"), place)])[0]
+        visit = Visit(tuple(hook for hook in hooks if hook.level == "warp"), place)
+        if visit.hooks and not place.converged:
+            are_last = self._are_last()
+            visit = replace(visit, guard=are_last, uniform=frozenset([are_last]))
+            code += emit.take()
+        return code + self.run([visit])[0]
+
+    def kernel_hooks(self, *, before: bool) -> tuple[Hook, ...]:
+        return tuple(
+            hook for hook in self._probe.hooks if KERNEL in hook.positions and hook.before == before
+        )
+
+    def run(self, visits: Sequence[Visit]) -> list[list[Node]]:
+        """A fragment for each visit, where the same lanes run them all, in order.
+
+        A guard that visits share must keep its value from the first to the last.
+        """
+        emit, lanes = self._emit, self._lanes(visits[0].place.converged)
+        lanes.is_leader  # noqa: B018 (every visit shares it, so it goes in the first fragment)
+        opening = emit.take()
+        bound = [bind(lanes, visit, self._start_clock) for visit in visits]
+        queues: dict[str, list[BoundSave]] = defaultdict(list)
+        for save in (node for nodes in bound for node in nodes if isinstance(node, BoundSave)):
+            queues[save.save.map].append(save)
+
+        emit.nodes += opening
+        fragments = []
+        for nodes in bound:
+            for node in nodes:
+                if isinstance(node, Op):
+                    emit.nodes.append(node)
+                else:
+                    self._writers[node.save.map].save(lanes, queues[node.save.map])
+                    queues[node.save.map].pop(0)
+            fragments.append(emit.take())
+        return fragments
+
+    def maps_with_addresses(self, hooks: Iterable[Hook]) -> set[str]:
+        """The maps that would gain if these hooks' visit had a `Shape`."""
+        return {
+            save.map
+            for hook in hooks
+            for save in _saves(hook)
+            if (schema := self._writers[save.map].schema).cap is None
+            for field, value in zip(schema.fields, save.args, strict=True)
+            if field.per_lane and value == ADDRESS
+        }
+
+    def note(
+        self, maps: set[str], key: Hashable, value: Value, place: Place, *, uniform: bool = False
+    ) -> list[Node]:
+        """Record each lane's `value` under `key`, for a later `Shape`. This ends a run."""
+        lanes = self._lanes(place.converged)
+        for name, writer in self._writers.items():
+            if name in maps:
+                writer.note(lanes, key, value, place, uniform)
+        return self._emit.take()
+
+    def _lanes(self, converged: bool) -> Lanes:
+        return Lanes(self._emit, self._warp_size, converged)
+
+    def _is_one_per_warp(self, name: str) -> bool:
+        """Whether the map's records have one size and come only from a warp's entry and exit."""
+        schema = next(schema for schema in self._probe.maps if schema.name == name)
+        hooks = [h for h in self._probe.hooks if any(save.map == name for save in _saves(h))]
+        return all(hook.level == "warp" for hook in hooks) and not any(
+            field.per_lane for field in schema.fields
+        )
+
+    def _are_last(self) -> Value:
+        """Count the lanes that leave. Waiting for the others could deadlock with a barrier."""
+        emit, lanes = self._emit, self._lanes(converged=False)
+        first_thread = emit.binary("and", emit.op("thread", Type.U32), -self._warp_size)
+        existing = emit.binary("sub", emit.op("block_threads", Type.U32), first_thread)
+        existing = emit.binary("min", existing, self._warp_size)
+        leaving = lanes.count(lanes.members)
+        are_some = emit.binary("ne", leaving, existing)
+        counts = emit.both(lanes.is_leader, are_some)
+        tally = emit.op("atomic_add", Type.U32, self._buffer.exit_tally(), leaving, guard=counts)
+        gone = lanes.shuffle(emit.select(counts, tally, 0), lanes.leader)
+        return emit.binary("eq", emit.add(gone, leaving), existing)
+
+
+def _saves(hook: Hook) -> list[Save]:
+    return [node for node in hook.body if isinstance(node, Save)]

@@ -1,0 +1,117 @@
+"""Allocation: find room for records, with no size known in advance.
+
+A cursor in a register goes stale in lanes that branch around a save. So every lane owns a stream,
+and the lowest of the lanes that run together writes to its own. Lane 0 starts in the warp's slab,
+and the others take a chunk from the heap when they first lead.
+"""
+
+from dataclasses import dataclass
+
+from neutrino_lab.probes.builder import Builder, u32
+from neutrino_lab.probes.ir import TRUE, Reg, Value, wrap
+from neutrino_lab.probes.layout import CELL_BYTES, MAX_CELLS
+from neutrino_lab.probes.passes.buffer import Buffer
+from neutrino_lab.probes.passes.lanes import Lanes
+from neutrino_lab.probes.schema import Type
+
+# The top two bits of a cursor hold the size class of its chunk: 16, 64 or 256 cells.
+_CLASS_SHIFT = MAX_CELLS.bit_length() - 1
+_LARGEST_CLASS = 3
+_SLAB_CLASS = 1
+#: The `end` of a lane whose records were dropped. It drops all later ones, which may need those.
+_FULL = 0
+_NO_CHUNK = 1
+
+
+@dataclass(frozen=True)
+class Room:
+    """`address` holds in the leader, or in every lane if that was asked for."""
+
+    address: Value
+    granted: Value
+
+
+class Stream:
+    """One map's cursor.
+
+    A stream that never `grows` has room in its slab for all that the kernel can save. One that
+    `diverges` is written where some lanes may be absent.
+    """
+
+    def __init__(
+        self, emit: Builder, buffer: Buffer, index: int, *, grows: bool, diverges: bool
+    ) -> None:
+        self._emit, self._buffer, self._index = emit, buffer, index
+        self.grows = grows
+        self.diverges = diverges and grows
+        self._at = Reg(f"map{index}_at", Type.U32, "state")
+        self._end = Reg(f"map{index}_end", Type.U32, "state")
+        self.state = [self._at, self._end] if grows else [self._at]
+
+    def open(self, lanes: Lanes, header: list[Value]) -> None:
+        emit = self._emit
+        start, cells = self._buffer.slab(self._index)
+        address = emit.offset(self._buffer.control(), start, CELL_BYTES)
+        emit.effect("store", address, *header, guard=lanes.is_leader)
+        owns_slab = lanes.is_leader if self.diverges else TRUE
+        if self.grows:
+            start = emit.add(start, _SLAB_CLASS << _CLASS_SHIFT)
+            emit.assign(self._end, emit.select(owns_slab, emit.add(start, cells), _NO_CHUNK))
+        emit.assign(self._at, emit.select(owns_slab, emit.add(start, 1), _NO_CHUNK))
+
+    def reserve(
+        self, lanes: Lanes, cells: Value, records: Value, *, may_branch: bool, for_all: bool
+    ) -> Room:
+        """Take `cells` cells, or count `records` as dropped."""
+        emit, granted = self._emit, TRUE
+        owner, at = lanes.is_leader, self._at
+        if not self.grows:
+            address = emit.offset(self._buffer.control(), at, CELL_BYTES)
+            emit.assign(at, emit.add(at, cells))
+            return Room(address, granted)
+
+        is_short = emit.binary("gt", emit.add(at, cells), self._end)
+        if self.diverges:
+            is_short = lanes.any(emit.select(owner, is_short, emit.binary("eq", self._end, _FULL)))
+        else:
+            owner = TRUE
+        with emit.rarely(is_short, may_branch=may_branch):
+            self._take_chunk(lanes, cells, records, owner)
+        cursor = lanes.shuffle(at, lanes.leader) if self.diverges and for_all else at
+        unclassed = emit.binary("shl", cursor, 2)
+        address = emit.offset(self._buffer.control(), unclassed, CELL_BYTES // 4)
+        emit.assign(at, emit.add(at, cells), owner)
+        return Room(address, emit.binary("ne", self._end, _FULL))
+
+    def drop(self, records: Value, guard: Value) -> None:
+        tally, count = self._buffer.dropped_tally(self._index), self._emit.cast(records, Type.U64)
+        self._emit.effect("atomic_add", tally, count, guard=guard)
+
+    def _take_chunk(self, lanes: Lanes, cells: Value, records: Value, owner: Value) -> None:
+        emit, control = self._emit, self._buffer.control()
+        heap_start, heap_cells = self._buffer.heap()
+        has_hope = emit.binary("ne", self._end, _FULL)
+        if self.diverges:
+            has_hope = lanes.all(has_hope)
+        size_class = emit.add(emit.binary("shr", self._end, _CLASS_SHIFT), 1)
+        size_class = emit.binary("min", size_class, _LARGEST_CLASS)
+        size = emit.binary("shl", u32(4), emit.binary("shl", size_class, 1))
+        # One cell is the chunk's header, and an even size keeps chunks aligned to sectors.
+        size = emit.binary("max", size, emit.binary("and", emit.add(cells, 2), -2))
+
+        asks = emit.both(lanes.is_leader, has_hope)
+        wanted = emit.cast(size, Type.U64)
+        taken = emit.op("atomic_add", Type.U64, control, wanted, guard=asks)
+        limit = emit.cast(heap_cells, Type.U64)
+        fits = emit.both(asks, emit.binary("le", emit.add(taken, wanted), limit))
+        start = emit.select(fits, emit.add(heap_start, emit.cast(taken, Type.U32)), 0)
+        header = (size, self._buffer.warp(), lanes.lane, wrap(self._index, Type.U32))
+        emit.effect("store", emit.offset(control, start, CELL_BYTES), *header, guard=fits)
+        self.drop(records, emit.both(lanes.is_leader, emit.negate(fits)))
+
+        start = lanes.shuffle(start, lanes.leader)
+        failed = emit.binary("eq", start, 0)
+        start = emit.binary("or", start, emit.binary("shl", size_class, _CLASS_SHIFT))
+        changes = emit.either(owner, failed)
+        emit.assign(self._at, emit.select(failed, 0, emit.add(start, 1)), changes)
+        emit.assign(self._end, emit.select(failed, _FULL, emit.add(start, size)), changes)
