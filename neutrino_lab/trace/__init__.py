@@ -1,7 +1,11 @@
-"""Traces: launches, their records, views of them, and storage."""
+"""Traces: launches, their records, views of them, and storage.
+
+pandas, xarray, Dask, Numba and the codecs are imported on first use, as profiling needs none.
+"""
 
 from neutrino_lab.trace.batch import Batch, Warps
 from neutrino_lab.trace.launch import Launch
+from neutrino_lab.trace.opening import example, open
 from neutrino_lab.trace.trace import Trace
 
-__all__ = ["Batch", "Launch", "Trace", "Warps"]
+__all__ = ["Batch", "Launch", "Trace", "Warps", "example", "open"]

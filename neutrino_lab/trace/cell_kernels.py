@@ -199,6 +199,7 @@ def decode(
     cells: Cells,
     cell_counts: Integers,
     event_counts: Integers,
+    window: tuple[int, int],
     forms: Integers,
     sources: Integers,
     slot_count: int,
@@ -209,6 +210,7 @@ def decode(
     """Decode compacted warps, and return whether they were sound.
 
     The fields of `sources` go first to `scalars[field, event]`, then to `lanes[field, event]`.
+    Of each warp's events, only those from the start of `window` to before its end are kept.
     """
     warp_size = lanes.shape[2]
     # The row before the last stays zero for a source with no slot. The last is scratch.
@@ -218,9 +220,9 @@ def decode(
         at, end = end + 1, end + cell_counts[warp]
         if not at <= end <= len(cells):
             return False
-        sm, leader, last_event = _word(cells, at - 1, 0) & 0xFFFF, 0, event + event_counts[warp]
+        sm, leader, seen = _word(cells, at - 1, 0) & 0xFFFF, 0, 0
         pending, awaited = -1, 0
-        while at < end:
+        while at < end and seen < window[1]:
             tag = _word(cells, at, 0)
             form = tag & LEADER_CHANGE
             if form == LEADER_CHANGE:
@@ -236,7 +238,11 @@ def decode(
             at += _record_cells(tag, forms, warp_size)
             if pending < 0 or awaited:
                 continue
-            if event >= min(last_event, len(masks)):
+            seen += 1
+            if seen <= window[0]:
+                pending = -1
+                continue
+            if seen > event_counts[warp] or event >= len(masks):
                 return False
 
             masks[event] = _mask(cells, pending, forms, warp_size)
@@ -274,6 +280,6 @@ def decode(
                     index = (((slots[pattern, lane] + shift) & wrap) ^ sign) - sign
                     lanes[row, event, lane] = value + slots[base, lane] + scale * index
             pending, event = -1, event + 1
-        if event != last_event:
+        if seen != min(event_counts[warp], window[1]):
             return False
     return True

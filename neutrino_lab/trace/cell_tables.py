@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, Form, MapLayout
+from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, MAX_CELLS, Form, MapLayout
 
 # The columns of `Tables.forms`.
 CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS, STRIDES_WORD, ATTACHED = range(8)
@@ -26,9 +26,10 @@ def tabulate(layout: MapLayout) -> Tables:
     forms = np.zeros((len(layout.forms) + 1, 8), np.int64)
     sources = np.zeros((len(forms), len(layout.schema.fields), 8), np.int64)
     slots = 1 + max((form.slot for form in layout.forms), default=-1)
+    is_sound = all(_is_sound(form, layout, slots) for form in layout.forms)
+    if not is_sound or layout.warp_size not in (32, 64):
+        raise TraceError(f"The layout of map '{layout.schema.name}' is damaged.")
     for number, form in enumerate(layout.forms, 1):
-        if not _is_sound(form, layout, slots):
-            raise TraceError(f"The layout of map '{layout.schema.name}' is damaged.")
         forms[number] = (
             *(form.cells, form.stamped, form.mask_word, form.slot),
             *(form.word, form.bits, form.strides_word, form.attached),
@@ -45,11 +46,12 @@ def _is_sound(form: Form, layout: MapLayout, slots: int) -> bool:
     """The decoder does not check its indices, and a layout can come from a file."""
     strides = layout.warp_size.bit_length() - 1
     spans = [(source.word, source.bits // 32) for source in form.sources]
-    spans += [(form.word, form.bits // 32), (form.mask_word, 1), (0, 1 + form.stamped)]
+    spans += [(form.word, form.bits // 32), (0, 1 + form.stamped)]
+    spans += [(form.mask_word, layout.warp_size // 32)]
     spans += [(form.strides_word, strides)] if form.strides_word else []
     used = [slot for source in form.sources for slot in (source.base, source.pattern)]
     return (
-        layout.warp_size in (32, 64)
+        form.cells <= MAX_CELLS
         and slots <= len(layout.forms) < LEADER_CHANGE
         and all(0 <= word <= form.cells * CELL_WORDS - max(1, count) for word, count in spans)
         and all(-1 <= slot < slots for slot in used)

@@ -19,6 +19,7 @@ from neutrino_lab.trace.cell_tables import ORIGIN, Tables, tabulate
 
 #: A batch holds at most this many events, unless a single block has more.
 BATCH_EVENTS = 1 << 16
+_ALL_EVENTS = range(1 << 62)
 
 
 @dataclass(frozen=True)
@@ -110,13 +111,18 @@ class MapRecords:
             yield range(start, stop := max(stop, start + 1))
             start = stop
 
-    def decode(self, blocks: range, fields: Sequence[str] | None = None) -> Batch:
-        """Decode consecutive blocks: all their fields, or the named ones."""
+    def decode(
+        self, blocks: range, fields: Sequence[str] | None = None, window: range = _ALL_EVENTS
+    ) -> Batch:
+        """Decode consecutive blocks: all their fields, or the named ones.
+
+        `window` keeps only those events of each warp.
+        """
         from neutrino_lab.trace import cell_kernels
 
         streams, tables, warp_size = self.streams, self._tables, self.layout.warp_size
         first, last = blocks.start * self.shape[1], blocks.stop * self.shape[1]
-        counts = streams.event_count[first:last]
+        counts = (streams.event_count[first:last] - window.start).clip(0, len(window))
         events = int(counts.sum())
         scalar_fields, lane_fields = self._split_fields(fields)
         masks = np.empty(events, np.int64)
@@ -125,7 +131,8 @@ class MapRecords:
         if not cell_kernels.decode(
             streams.cells[self._cell_starts[first] : self._cell_starts[last]],
             streams.cell_count[first:last],
-            counts,
+            streams.event_count[first:last],
+            (window.start, window.stop),
             tables.forms,
             np.ascontiguousarray(tables.sources[:, scalar_fields + lane_fields]),
             tables.slots,
@@ -136,7 +143,7 @@ class MapRecords:
             raise TraceError(f"The records of map '{self.schema.name}' are damaged.")
 
         owner = np.repeat(np.arange(first, last), counts)
-        event = np.arange(events) - np.repeat(counts.cumsum() - counts, counts)
+        event = np.arange(events) - np.repeat(counts.cumsum() - counts - window.start, counts)
         values = {}
         decoded = dict(zip(scalar_fields + lane_fields, [*scalars, *lanes], strict=True))
         for index, bits in sorted(decoded.items()):

@@ -1,0 +1,28 @@
+"""Opening saved traces, the packaged examples among them."""
+
+import os
+from pathlib import Path
+
+from neutrino_lab.errors import TraceError
+from neutrino_lab.trace.trace import Trace
+
+EXAMPLES = Path(__file__).with_name("examples")
+
+
+def open(path: str | os.PathLike[str]) -> Trace:
+    """Open a trace that `Trace.save` wrote. Records are read when first used.
+
+    Nothing in a trace is ever executed. A damaged, foreign or newer one raises `TraceError`.
+    """
+    from neutrino_lab.trace import storage
+
+    return Trace(*storage.read(path))
+
+
+def example(name: str) -> Trace:
+    """Open a trace that ships with the package, such as "attention". It needs no GPU."""
+    paths = {path.stem: path for path in sorted(EXAMPLES.glob("*.zarr"))}
+    if name not in paths:
+        choices = ", ".join(paths) or "none, as this installation lacks them"
+        raise TraceError(f"There is no example {name!r}. The examples are: {choices}.")
+    return open(paths[name])

@@ -1,0 +1,156 @@
+"""Launches as a table, and in words."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from neutrino_lab.trace.clocks import STEPS
+from neutrino_lab.trace.metadata import Dim3
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from neutrino_lab.trace.launch import Launch
+
+_COLUMN_TYPES = {
+    "kernel": "str",
+    "grid_dim": "object",
+    "block_dim": "object",
+    "device": "int64",
+    "stream": "uint64",
+    "status": "str",
+    "route": "str",
+    "reason": "str",
+    "duration_us": "float64",
+    "dropped": "int64",
+    "duration_steps": "Int64",
+}
+_ROWS_AT_EACH_END = 10
+_MOST_LISTED = 8
+_NAME_WIDTH = 60
+
+
+def launch_table(launches: Sequence[Launch]) -> pd.DataFrame:
+    import pandas as pd
+
+    rows = [
+        vars(launch.info) | {"device": launch.device.index, "dropped": launch.dropped}
+        for launch in launches
+    ]
+    on_cpu = any(launch.route == "cpu" or launch.duration_steps is not None for launch in launches)
+    return pd.DataFrame(
+        {
+            name: pd.Series([row[name] for row in rows], dtype=dtype)
+            for name, dtype in _COLUMN_TYPES.items()
+            if on_cpu or name != "duration_steps"
+        }
+    )
+
+
+def summary(launches: Sequence[Launch]) -> str:
+    counts = Counter(launch.status for launch in launches)
+    total = counted(len(launches), "launch", "launches")
+    if counts["probed"]:
+        parts = [f"{counts[s]:,} {s}" for s in ("probed", "skipped", "filtered") if counts[s]]
+        return f"The trace has {total}: {', '.join(parts)}."
+    if counts["skipped"]:
+        reasons = _reasons(launch for launch in launches if launch.status == "skipped")
+        causes = "; ".join(_abridged([reason.rstrip(".") for reason in reasons]))
+        return f"Nothing was probed in {total}: {causes}."
+    return f"The filter matched none of the kernels in {total}: {kernel_names(launches)}."
+
+
+def as_text(heading: str, launches: Sequence[Launch], notes: Sequence[str]) -> str:
+    table = [_shown_table(launches).to_string(index=False)] if launches else []
+    return "\n".join([heading, *table, *_remarks(launches, notes)])
+
+
+def as_html(heading: str, launches: Sequence[Launch], notes: Sequence[str]) -> str:
+    table = _shown_table(launches).to_html(index=False, border=0) if launches else ""
+    first, *rest = (f"<p>{html.escape(text)}</p>" for text in [heading, *_remarks(launches, notes)])
+    # Without these classes, Jupyter typesets the text between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{first}{table}{"".join(rest)}</div>'
+
+
+def kernel_names(launches: Iterable[Launch]) -> str:
+    names = dict.fromkeys(launch.kernel for launch in launches)
+    return ", ".join(_abridged([_shortened(name) for name in names]))
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def dimensions(dim: Dim3 | None) -> str:
+    return "×".join(map(str, dim or ()))
+
+
+def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
+    """The first and last launches, each with its index in the trace if it has one."""
+    import pandas as pd
+
+    probed_so_far = list(accumulate(launch.status == "probed" for launch in launches))
+
+    def row(position: int) -> dict[str, str]:
+        launch = launches[position]
+        is_probed = launch.status == "probed"
+        return {
+            "index": f"[{probed_so_far[position] - 1}]" if is_probed else "",
+            "kernel": _shortened(launch.kernel),
+            "grid": dimensions(launch.grid_dim),
+            "block": dimensions(launch.block_dim),
+            "status": launch.status,
+            "route": launch.route or "",
+            "duration": duration(launch),
+            "dropped": f"{launch.dropped:,}" if is_probed else "",
+        }
+
+    positions = range(len(launches))
+    rows = [row(position) for position in positions[:_ROWS_AT_EACH_END]]
+    if len(launches) > 2 * _ROWS_AT_EACH_END:
+        rows.append(dict.fromkeys(rows[0], "…"))
+    rows += map(row, positions[_ROWS_AT_EACH_END:][-_ROWS_AT_EACH_END:])
+    return pd.DataFrame(rows)
+
+
+def duration(launch: Launch) -> str:
+    if launch.duration_steps is not None:
+        return f"{launch.duration_steps:,} {STEPS}"
+    return "" if launch.duration_us is None else f"{launch.duration_us:,.1f} µs"
+
+
+def _remarks(launches: Sequence[Launch], notes: Sequence[str]) -> list[str]:
+    # With nothing probed, the heading already gives the reasons.
+    is_probed = any(launch.status == "probed" for launch in launches)
+    explained = [launch for launch in launches if launch.reason and launch.status != "filtered"]
+    remarks = _abridged(_reasons(explained)) if is_probed else []
+    if lossy := [launch for launch in launches if launch.dropped]:
+        records = counted(sum(launch.dropped for launch in lossy), "record", "records")
+        remarks.append(
+            f"Dropped {records} of {kernel_names(lossy)}. "
+            "Raise max_bytes (--max-bytes) or the map's cap to keep more."
+        )
+    return remarks + _abridged([f"Note: {note}" for note in dict.fromkeys(notes)])
+
+
+def _reasons(launches: Iterable[Launch]) -> list[str]:
+    groups: dict[tuple[str, str], list[Launch]] = {}
+    for launch in launches:
+        groups.setdefault((launch.status, launch.reason), []).append(launch)
+    return [
+        f"{kernel_names(group)} ({len(group):,} {status}): {reason}"
+        for (status, reason), group in groups.items()
+    ]
+
+
+def _abridged(items: list[str]) -> list[str]:
+    hidden = len(items) - _MOST_LISTED
+    return items if hidden <= 1 else [*items[:_MOST_LISTED], f"and {hidden:,} more"]
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 1] + "…"
