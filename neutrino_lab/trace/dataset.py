@@ -20,6 +20,8 @@ from neutrino_lab.trace.records import MapRecords
 
 #: A chunk holds at most this many values, padding included.
 CHUNK_VALUES = 1 << 21
+#: Without lanes, the cost of decoding a chunk follows its events. Selecting one warp pays it.
+_CHUNK_EVENTS = 1 << 18
 
 _DIMENSIONS = ("grid", "warp", "event", "lane")
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -83,7 +85,7 @@ class _Padded:
     def chunks(self) -> tuple[int, ...]:
         """Whole blocks where they fit, and otherwise a range of one block's events."""
         _, warps, events, *lanes = self.shape
-        room = max(1, CHUNK_VALUES // (warps * max(lanes, default=1)))
+        room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
         return (max(1, room // max(events, 1)), warps, max(1, min(events, room)), *lanes)
 
     def read(self, chunk: tuple[slice, ...]) -> NDArray[Any]:
