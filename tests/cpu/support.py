@@ -4,18 +4,20 @@ from functools import cache
 
 import numpy as np
 from cuda.bindings import nvrtc
+from cuda.pathfinder import find_nvidia_header_directory
 
 from neutrino_lab.engine.cpu import Memory, Program
 
 HEADER = ".version 8.4\n.target sm_90\n.address_size 64\n"
-_REGISTER_TYPES = {1: "b16", 2: "b16", 4: "b32", 8: "b64"}
 
 
 @cache
-def compile_cuda(source, **options):
+def compile_cuda(source, *options):
     """The PTX that NVRTC makes of `source`, whose file is called kernel.cu."""
     flags = [b"--gpu-architecture=compute_80", b"-lineinfo", b"-std=c++17"]
-    flags += [f"--{name.replace('_', '-')}".encode() for name in options]
+    flags += [option.encode() for option in options]
+    if "#include" in source:
+        flags += [f"-I{find_nvidia_header_directory(name)}".encode() for name in ("cudart", "nvcc")]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -26,8 +28,25 @@ def compile_cuda(source, **options):
     return ptx.rstrip(b"\0").decode()
 
 
-def cuda(source, kernel="k", **options):
-    return Program(compile_cuda(source, **options), kernel)
+def compile_triton(kernel, types, constants, **options):
+    """Compile for sm_80, with every argument a multiple of 16."""
+    import triton
+
+    names = [name for name in kernel.arg_names if name not in constants]
+    signature = dict(zip(names, types.split(), strict=True)) | dict.fromkeys(constants, "constexpr")
+    aligned = {(position,): [["tt.divisibility", 16]] for position in range(len(names))}
+    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
+    target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+    return triton.compile(source, target=target, options=options)
+
+
+def cuda(parameters, body, preamble="", options=()):
+    """A kernel whose `body` starts on line 3 if there is no preamble, with its index in `t`."""
+    source = f"""{preamble} extern "C" __global__ void k({parameters}) {{
+        const int t = blockIdx.x * blockDim.x + threadIdx.x;
+        {body}
+    }}"""
+    return Program(compile_cuda(source, *options), "k")
 
 
 def launch(program, grid, block, *args, **options):
@@ -70,7 +89,7 @@ def evaluate(code, result_dtype, *operands):
     declarations, loads = "", ""
     for name, array in arrays.items():
         size = array.itemsize
-        declarations += f".reg .{_REGISTER_TYPES[size]} {name}; .reg .b64 at_{name};\n"
+        declarations += f".reg .b{max(8 * size, 16)} {name}; .reg .b64 at_{name};\n"
         loads += f"""ld.param.u64 at_{name}, [p_{name}];
             mad.wide.u32 at_{name}, i, {size}, at_{name};
             ld.global.b{8 * size} {name}, [at_{name}];\n"""

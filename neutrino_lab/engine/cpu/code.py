@@ -78,12 +78,12 @@ class Collective(Control):
 class Poll(Control):
     """A read that a thread may repeat until another one writes.
 
-    A lane is spinning once `observed` has stayed the same `patience` times.
+    `observed` digests the address and the value. `is_awaited` says that a loop's exit tests it.
     """
 
     action: Action
     observed: Reader
-    patience: int
+    is_awaited: bool
 
 
 Operation = Action | Control
@@ -101,10 +101,14 @@ class Step:
 
 @dataclass
 class Code:
-    """A kernel and all that it can call. `routines` is keyed by address."""
+    """A kernel and all that it can call. `routines` is keyed by address.
+
+    Lanes do not take a step that is a key of `awaited` while others are at one of its values.
+    """
 
     module: Module
     kernel: Routine
     steps: list[Step] = field(default_factory=list)
     routines: dict[int, Routine] = field(default_factory=dict)
+    awaited: dict[int, set[int]] = field(default_factory=dict)
     shared: list[Variable] = field(default_factory=list)

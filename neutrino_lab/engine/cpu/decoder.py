@@ -21,8 +21,6 @@ from neutrino_lab.ptx_syntax.flow import BRANCHES, FlowGraph
 from neutrino_lab.ptx_syntax.nodes import names_in
 
 _POLLING_LOADS = {"volatile", "relaxed", "acquire", "cv", "cg"}
-# A read that no loop visibly waits on is rarely a spin, and giving way can cost convergence.
-_PATIENCE_OF_OTHER_READS = 256
 
 
 def decode(module: Module, kernel: Function, variables: ModuleVariables) -> Code:
@@ -60,11 +58,12 @@ class _FunctionDecoder:
         self._scope, self._routine, self._steps = scope, scope.routine, scope.code.steps
         self._graph = FlowGraph(self._routine.function)
         self._layout = Layout(self._graph)
-        self._starts: dict[Place, int] = {}
+        self._spans: dict[Place, range] = {}
         start = len(self._steps)
         for place in self._layout.places:
-            self._starts[place] = start
-            start += 1 if place.is_latch else len(self._graph.blocks[place.block].instructions) + 1
+            count = 1 if place.is_latch else len(self._graph.blocks[place.block].instructions) + 1
+            self._spans[place] = range(start, start + count)
+            start += count
 
     def run(self) -> None:
         routine, function = self._routine, self._routine.function
@@ -75,7 +74,7 @@ class _FunctionDecoder:
                 routine.results = [self._scope.bytes_reader(r.name) for r in function.returns]
         for block, is_latch in self._layout.places:
             if is_latch:
-                self._steps.append(Step(Jump([self._starts[Place(block)]]), routine))
+                self._steps.append(Step(Jump([self._spans[Place(block)].start]), routine))
                 continue
             for instruction in self._graph.blocks[block].instructions:
                 source = source_of(instruction, self._scope.code.module)
@@ -84,9 +83,12 @@ class _FunctionDecoder:
             falls_through = block + 1 in self._graph.blocks[block].successors
             link = Jump([self._target(block, block + 1)]) if falls_through else Return()
             self._steps.append(Step(link, routine))
+        for join, places in self._layout.awaited.items():
+            if indices := {index for place in places for index in self._spans[place]}:
+                self._scope.code.awaited[self._spans[Place(join)].start] = indices
 
     def _target(self, source: int, target: int) -> int:
-        return self._starts[self._layout.destination(source, target)]
+        return self._spans[self._layout.destination(source, target)].start
 
     def _step(self, block: int, instruction: Instruction) -> Step:
         targets = self._graph.targets(instruction) if instruction.opcode in BRANCHES else []
@@ -110,8 +112,7 @@ class _FunctionDecoder:
                 digest = digest * 0x9E3779B97F4A7C15 + bits_of(read(lanes))
             return digest
 
-        is_awaited = self._layout.ends_a_loop(block, instruction)
-        return Poll(action, observed, 1 if is_awaited else _PATIENCE_OF_OTHER_READS)
+        return Poll(action, observed, self._layout.ends_a_loop(block, instruction))
 
 
 def _can_poll(instruction: Instruction) -> bool:

@@ -38,9 +38,19 @@ class Interpreter:
                 self._spinners.wake()
             if not self._runnable:
                 raise self._deadlock()
-            position = min(self._runnable)
+            position = self._next_position()
             self._advance(position, self._runnable.pop(position))
             heartbeat()
+
+    def _next_position(self) -> Position:
+        position = min(self._runnable)
+        while awaited := self._code.awaited.get(position[-1]):
+            calls, depth = position[:-1], len(position) - 1
+            behind = [at for at in self._runnable if at[:depth] == calls and at[depth] in awaited]
+            if not behind:
+                break
+            position = min(behind)
+        return position
 
     def _advance(self, position: Position, lanes: Lanes) -> None:
         """Run `lanes` up to and including the next step at which they may part, wait or end."""

@@ -3,10 +3,12 @@
 Every block comes after all that lead to it, except along a back edge, and a loop's blocks come
 before its exits. Back edges lead to a latch after the loop's last block, where the lanes wait
 for each other before the next iteration. Lanes that part thus meet in the first block that
-their paths share, and in the post-dominator of the branch at the latest.
+their paths share. Where some can only get to the post-dominator of their branch by going round
+a loop, order is not enough, and that block names the later places that it awaits.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from neutrino_lab.ptx_syntax import Instruction
@@ -32,6 +34,21 @@ class Layout:
 
     def destination(self, source: int, target: int) -> Place:
         return Place(target, is_latch=source in self.loops.get(target, ()))
+
+    @cached_property
+    def awaited(self) -> dict[int, set[Place]]:
+        """For a post-dominator, the later places from which lanes are still on their way to it."""
+        graph, rank = self.graph, {place: number for number, place in enumerate(self.places)}
+        awaited: dict[int, set[Place]] = {}
+        for branch, join in graph.post_dominators.items():
+            successors = graph.blocks[branch].successors
+            if len(successors) < 2 or join not in graph.looping or Place(branch) not in rank:
+                continue
+            region = {join, *graph.reachable(successors, join)}
+            places = (Place(block, is_latch) for block in region for is_latch in (False, True))
+            later = {place for place in places if rank.get(place, -1) > rank[Place(join)]}
+            awaited.setdefault(join, set()).update(later)
+        return awaited
 
     def ends_a_loop(self, block: int, instruction: Instruction) -> bool:
         """Whether the result of `instruction` feeds the exit test of a loop around it."""

@@ -6,6 +6,7 @@ import math
 import numbers
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 import numpy as np
 
@@ -91,17 +92,15 @@ class Program:
                 progress(done, total)
                 reported = time.monotonic()
 
-        wave = None
         while done < total:
             count = min(wave_blocks, total - done)
-            if wave is None or wave.block_count != count:
-                wave = self._wave(memory, shape, count, args)
-            slots = np.arange(done, done + count) % shape.slot_count
-            wave.start(done, slot_ends[slots])
-            with np.errstate(all="ignore"):
-                Interpreter(self._code, wave).run(heartbeat)
-            slot_ends[slots] = wave.by_block(wave.clocks).max(axis=1)
-            done += count
+            with closing(self._wave(memory, shape, count, args)) as wave, np.errstate(all="ignore"):
+                while done + count <= total:
+                    slots = np.arange(done, done + count) % shape.slot_count
+                    wave.start(done, slot_ends[slots])
+                    Interpreter(self._code, wave).run(heartbeat)
+                    slot_ends[slots] = wave.by_block(wave.clocks).max(axis=1)
+                    done += count
         if progress:
             progress(total, total)
         return int(slot_ends.max())

@@ -7,7 +7,10 @@ from neutrino_lab.engine.cpu.paths import Paths
 from neutrino_lab.engine.cpu.values import Array
 from neutrino_lab.engine.cpu.wave import Lanes, Wave
 
-_TURNS_FOR_OTHER_WARPS = 3
+# After how many equal reads a lane gives way to other warps, and to the rest of its own.
+_AWAITED_PATIENCE = 1, 4
+# A read that no loop visibly waits on is rarely a spin, and giving way can cost convergence.
+_OTHER_PATIENCE = 64, 1 << 14
 
 
 class Spinners:
@@ -31,10 +34,12 @@ class Spinners:
         observed = poll.observed(lanes)
         repeats = (counts[lanes.index] + 1) * (previous[lanes.index] == observed)
         previous[lanes.index], counts[lanes.index] = observed, repeats
-        if repeats.max() < poll.patience:
+        for_other_warps, for_own_warp = _AWAITED_PATIENCE if poll.is_awaited else _OTHER_PATIENCE
+        gives_way = (repeats > 0) & (repeats % for_other_warps == 0)
+        if not gives_way.any():
             return
-        is_stuck = repeats >= poll.patience + _TURNS_FOR_OTHER_WARPS
-        warps = lanes.where((repeats >= poll.patience) & ~is_stuck).in_warp
+        is_stuck = gives_way & (repeats >= for_own_warp)
+        warps = lanes.where(gives_way & ~is_stuck).in_warp
         sleeps = self._wave.everyone.from_warps(warps) | lanes.scatter(is_stuck)
         for position in list(self._runnable):
             group = self._runnable.pop(position)

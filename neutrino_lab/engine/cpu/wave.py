@@ -62,6 +62,10 @@ class Wave:
         self.barrier_arrivals = np.zeros((BARRIER_COUNT, self.block_count), np.int64)
         self.barrier_clocks = np.zeros_like(self.barrier_arrivals)
 
+    def close(self) -> None:
+        """Break the cycle through `Lanes.wave`, which would keep large arrays alive."""
+        del self.everyone, self.threads
+
     def enter(self, routine: Routine, depth: int) -> None:
         """Make operands refer to the registers and variables of `routine`."""
         if (routine, depth) not in self._frames:
@@ -110,6 +114,10 @@ class Lanes:
     @cached_property
     def warps(self) -> Array:
         return self.ids // WARP_SIZE
+
+    @cached_property
+    def warp_starts(self) -> Array:
+        return self.warps * WARP_SIZE
 
     @cached_property
     def blocks(self) -> Array:

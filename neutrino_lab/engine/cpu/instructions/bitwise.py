@@ -95,8 +95,8 @@ def _funnel_shift(site: Site) -> Action:
     is_left, limit = site.choice(("l", "r")) == "l", _amount_limit(site)
 
     def shift(low: Array, high: Array, amount: Array) -> Array:
-        right: Array = 32 - limit(amount) if is_left else limit(amount)
-        return low >> right | high << (32 - right)
+        right = 32 - limit(amount) if is_left else limit(amount)
+        return _shift_right(low, right) | _shift_left(high, 32 - right)
 
     return site.compute(shift, site.type_among(("b32",)), "b32", "b32", "u32")
 

@@ -81,7 +81,8 @@ def _test(site: Site) -> Action:
     ptx_type = site.type_among(("f32", "f64"))
 
     def is_subnormal(x: Array) -> Array:
-        return np.less(np.abs(x), np.finfo(x.dtype).smallest_normal) & np.not_equal(x, 0)
+        is_tiny: Array = np.abs(x) < np.finfo(x.dtype).smallest_normal
+        return is_tiny & x.astype(np.bool_)
 
     tests: dict[str, Elementwise] = {
         "finite": np.isfinite,

@@ -100,11 +100,12 @@ def _with_carry(site: Site, first: Reader, second: Reader) -> Action:
 
     def action(lanes: Lanes) -> None:
         a, b = bits_of(first(lanes)), bits_of(second(lanes))
-        carry = read_carry(lanes) if read_carry else np.zeros(1, np.bool_)
-        result = a - b - carry if subtracts else a + b + carry
+        carry = read_carry(lanes) if read_carry else np.array([subtracts])
+        # A GPU subtracts by adding the complement, so that its flag means "no borrow". NVRTC's
+        # 128-bit division relies on that when it follows sub.cc with addc.
+        result = a + (~b if subtracts else b) + carry
         if write_carry:
-            smaller, larger = (a, b) if subtracts else (result, a)
-            write_carry(lanes, (smaller < larger) | (carry & (smaller == larger)))
+            write_carry(lanes, (result < a) | (carry & (result == a)))
         write(lanes, result)
 
     return action

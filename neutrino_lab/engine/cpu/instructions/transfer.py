@@ -112,12 +112,12 @@ def _convert_address(site: Site) -> Action:
 
 def _is_in_space(site: Site) -> Action:
     space = state_space(site)
-    others = [WINDOWS[name] // WINDOW_BYTES for name in ("shared", "local", "const")]
+    # Global memory, which includes the parameters, is all that lies outside the other windows.
+    names = ("shared", "local", "const") if space == "global" else (space,)
+    windows = [WINDOWS[name] // WINDOW_BYTES for name in names]
 
     def test(address: Array) -> Array:
-        if space == "global":
-            return np.isin(address // WINDOW_BYTES, others, invert=True)
-        return np.less(address - WINDOWS[space], WINDOW_BYTES)
+        return np.isin(address // WINDOW_BYTES, windows, invert=space == "global")
 
     return site.compute(test, "pred", "u64")
 

@@ -49,7 +49,7 @@ def _have_arrived(lanes: Lanes, mask: Array, *values: Array) -> Array:
     if (mask == lanes.from_warps(lanes.masks)).all():
         return _YES
     # A lane that waits with another mask is in another exchange.
-    missing = mask & lanes.from_warps(live) & ~_peers(lanes, mask)
+    missing: Array = mask & lanes.from_warps(live) & ~_peers(lanes, mask)
     return ~missing.astype(np.bool_)
 
 
@@ -63,7 +63,8 @@ def _lowest_lane(mask: Array) -> Array:
 
 
 def _in_own_warp(lanes: Lanes, lane_ids: Array) -> Array:
-    return lanes.warps * WARP_SIZE + lane_ids
+    ids: Array = lanes.warp_starts + lane_ids
+    return ids
 
 
 def _from_lane(lanes: Lanes, value: Array, lane_ids: Array) -> Array:
