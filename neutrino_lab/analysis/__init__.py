@@ -1,0 +1,15 @@
+"""Analyses: a Launch in, arrays and DataFrames out. Each is a function per batch and a merge."""
+
+from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
+from neutrino_lab.analysis.address_axis import AddressAxis
+from neutrino_lab.analysis.blocks import block_times
+from neutrino_lab.analysis.frequency import Frequency, sm_frequency
+
+__all__ = [
+    "AddressAxis",
+    "Frequency",
+    "PageAccesses",
+    "block_times",
+    "page_accesses",
+    "sm_frequency",
+]
