@@ -48,6 +48,7 @@ def label_addresses(axis: AddressAxis, window: tuple[float, float], plot: Any, i
     """A HoloViews hook that puts addresses on the y axis and in the tooltip."""
     figure = plot.state
     figure.yaxis[0].ticker = tick_rows(axis, *window)
+    figure.ygrid[0].update(ticker=fold_rows(axis), level="annotation", grid_line_color=RULE_COLOUR)
     if isinstance(figure.yaxis[0].formatter, CustomJSTickFormatter):
         return
     args = {
@@ -59,7 +60,6 @@ def label_addresses(axis: AddressAxis, window: tuple[float, float], plot: Any, i
         formatter=CustomJSTickFormatter(args=args, code="const row = tick;" + _ADDRESS_OF_ROW),
         major_label_text_font="monospace",
     )
-    figure.ygrid[0].update(ticker=fold_rows(axis), level="annotation", grid_line_color=RULE_COLOUR)
     figure.hover.formatters = {
         "$y": CustomJSHover(args=args, code="const row = value;" + _ADDRESS_OF_ROW)
     }

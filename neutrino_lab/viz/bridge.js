@@ -1,6 +1,6 @@
 // The browser's end of bridge.py.
 
-const DEBOUNCE_MS = 40;
+const DEBOUNCE_MS = 10;
 
 // One BokehJS for the page, kept off window.Bokeh, which may be the user's and of another version.
 const libraries = (globalThis[Symbol.for("neutrino_lab.bokeh")] ??= new Map());

@@ -65,8 +65,8 @@ class DmatView:
                 f" (derived from cycles at the {frequency.source} "
                 f"{frequency.cycles_per_tick:.2f} GHz)"
             )
-        self._x_limits = (0.0, max(accesses.end(time), 1) / self._ticks_per_unit)
-        self._y_limits = (0.0, float(max(self._axis.row_count, 1)))
+        self._x_limits = _padded(max(accesses.end(time), 1) / self._ticks_per_unit)
+        self._y_limits = _padded(max(self._axis.row_count, 1))
 
         self.caption = counted(accesses.lane_count, "lane access", "lane accesses")
         self.caption += f", in pages of {binary_size(self._axis.page_bytes)}"
@@ -155,6 +155,11 @@ class DmatView:
         singular = self._tick_unit if self._tick_unit == "ns" else self._tick_unit[:-1]
         duration = counted(raster.times.step, singular, self._tick_unit)
         return f"Lane accesses per {memory} × {duration}"
+
+
+def _padded(end: float) -> Interval:
+    """Without a margin, the frame would cover the first and last accesses."""
+    return -0.01 * end, 1.01 * end
 
 
 def _colour_limits(raster: Raster) -> Interval:

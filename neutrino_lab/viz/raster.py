@@ -16,6 +16,7 @@ from neutrino_lab.analysis.accesses import PageAccesses, TimeBase
 _MIN_CELL_PIXELS = 1.25
 _LONE_CELL_PIXELS = 4
 _FEW_CELLS = 100
+_SPARSE_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,19 @@ def rasterize(accesses: PageAccesses, time: TimeBase, times: Cells, rows: Cells)
     counts = np.zeros((len(y), len(x)))
     for frame in accesses.frames(**{time: x, "row": y}):
         counts += np.nan_to_num(canvas.points(frame, time, "row", datashader.sum("lanes")).data)
-    if not _is_sparse(counts > 0):
-        return Raster(x, y, counts)
-    x, y = x[:: times.coarse], y[:: rows.coarse]
-    return Raster(x, y, counts.reshape(len(y), rows.coarse, len(x), times.coarse).sum((1, 3)))
+    wide = times.coarse if _is_thin(counts > 0) else 1
+    tall = rows.coarse if _is_thin(counts.T > 0) else 1
+    x, y = x[::wide], y[::tall]
+    return Raster(x, y, counts.reshape(len(y), tall, len(x), wide).sum((1, 3)))
 
 
-def _is_sparse(occupied: NDArray[np.bool_]) -> bool:
-    neighbourhoods = sliding_window_view(np.pad(occupied, 1), (3, 3))[occupied]
-    lone = int((neighbourhoods.sum((1, 2)) == 1).sum())
-    return len(neighbourhoods) < max(_FEW_CELLS, 2 * lone)
+def _is_thin(occupied: NDArray[np.bool_]) -> bool:
+    """Whether a mostly empty picture is made of dots or upright lines, one cell wide."""
+    count = int(occupied.sum())
+    if count > _SPARSE_SHARE * occupied.size:
+        return False
+    beside = sliding_window_view(np.pad(occupied, 1), (3, 3))[occupied][:, :, ::2]
+    return count < max(_FEW_CELLS, 2 * int((~beside.any((1, 2))).sum()))
 
 
 def _power_of_two(at_least: float) -> int:

@@ -15,7 +15,7 @@ RULE_COLOUR = "#8a8f98"
 LIGHT_PALETTE = [to_hex(colour) for colour in colormaps["YlGnBu"](np.linspace(0.36, 1, 96))]
 DARK_PALETTE = [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0.28, 1, 96))]
 # Without a width of its own, a toolbar that was once hidden folds its tools into a menu.
-_TOOLBAR_CSS = ":host { min-width: 190px; justify-content: end; --divider-color: transparent; }"
+_TOOLBAR_CSS = ":host { min-width: 190px; justify-content: end; } .bk-divider { display: none; }"
 
 
 class View(Protocol):
@@ -46,7 +46,6 @@ def plot_options(height: int, tooltips: list[tuple[str, str]]) -> dict[str, Any]
         "toolbar": "above",
         "fontsize": {"labels": "12px", "ticks": "11px"},
         "backend_opts": {
-            "plot.styles": {"outline": "none"},
             "plot.toolbar.logo": None,
             "plot.toolbar.stylesheets": [_TOOLBAR_CSS],
             "xaxis.axis_label_text_font_style": "normal",

@@ -69,6 +69,9 @@ def test_the_first_image_holds_every_access():
     launch = dmat_launch([[[access(0, A), access(4096, B, mask=1)]]])
     plot = lab.viz.dmat(launch)
     assert isinstance(plot, hv.DynamicMap)
+    figure = hv.render(plot, "bokeh")
+    assert figure.x_range.start < 0 < 4096 + 20 < figure.x_range.end
+    assert figure.ygrid[0].ticker.ticks == [4]
     assert counts(plot[()]).sum() == 33
 
 
@@ -79,7 +82,7 @@ def test_evenly_touched_memory_shows_no_stripes(height):
     warp = [access(0, [A + page * 4096 for page in pages[i : i + 32]]) for i in range(0, 4096, 32)]
     plot = lab.viz.dmat(dmat_launch([[warp]]), page_bytes=4096)
     plot.event(height=height)
-    assert len(set(counts(plot[()]).sum(1))) == 1
+    assert len(set(np.trim_zeros(counts(plot[()]).sum(1)))) == 1
 
 
 def test_a_lone_access_gets_a_cell_that_can_be_seen():
