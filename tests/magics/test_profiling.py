@@ -1,0 +1,152 @@
+import subprocess
+import sys
+
+import pytest
+from IPython.core.error import UsageError
+
+import neutrino_lab as lab
+from tests.magics.cells import LAUNCH
+
+
+def test_loading_the_extension_imports_nothing_heavy():
+    script = (
+        "import sys, IPython;"
+        "IPython.InteractiveShell.instance().run_line_magic('load_ext', 'neutrino_lab');"
+        "print({'numpy', 'pandas', 'numba', 'bokeh', 'cuda'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_body_runs_once_and_a_terminal_gets_the_overview(shell, run):
+    result, output = run(f"%%neutrino -o trace  # it's {{1 / 0}}\n{LAUNCH}\nn = int(x.sum())")
+    assert result.success
+    assert shell.user_ns["n"] == 100
+    assert len(shell.user_ns["trace"][0].records("dmat")) == 200
+    assert output.startswith("1 launch probed with dmat")
+    assert run("trace")[1].endswith(output)
+
+
+@pytest.mark.parametrize(
+    ("line", "probed"),
+    [
+        ("-k incr", ["increment"]),
+        ("-k incr -k clear", ["increment", "clear"]),
+        ("--kernel incr:clear", ["increment", "clear"]),
+        (r"-k re:^\w{5}\(.*$", ["clear"]),
+        ("--exclude incr", ["clear"]),
+        ("--filter 'clear'", ["increment"]),
+    ],
+)
+def test_kernels_are_chosen_by_name(shell, run, line, probed):
+    run(f"%%neutrino -o trace {line}\n{LAUNCH}\nclear[1, 32](x)")
+    assert [launch.kernel.partition("(")[0] for launch in shell.user_ns["trace"]] == probed
+
+
+def test_several_probes_run_in_one_pass(shell, run):
+    run(f"%%neutrino -p dmat -p block_sched -o trace\n{LAUNCH}")
+    assert set(shell.user_ns["trace"][0].maps) == {"dmat", "block_sched"}
+    assert shell.user_ns["x"].max() == 1
+
+
+def test_a_cell_that_probes_nothing_says_why(run):
+    assert "No kernel was launched" in run("%%neutrino\npass")[1]
+    assert "increment" in run(f"%%neutrino -k attention\n{LAUNCH}")[1]
+
+
+def test_the_last_expression_is_the_value_unless_silenced(run):
+    assert run("%%neutrino\na = 6\na * 7")[0].result == 42
+    assert run("%%neutrino\na * 7;  # quiet")[0].result is None
+    assert run("%%neutrino\n# only a comment")[0].success
+
+
+def test_other_magics_and_shell_lines_work(shell, run):
+    result, output = run(f"%%neutrino -o trace\nsaid = !echo hello\n%time {LAUNCH}\nsaid[0]")
+    assert (result.result, len(shell.user_ns["trace"])) == ("hello", 1)
+    assert "Wall time" in output
+    assert run("%%neutrino\n%%time\n6 * 7")[0].result == 42
+
+
+def test_functions_keep_their_source_and_lines(shell, run):
+    run("%%neutrino\n\nimport inspect\ndef f():\n    return 1\nfound = inspect.getsourcelines(f)")
+    assert shell.user_ns["found"] == (["def f():\n", "    return 1\n"], 4)
+
+
+def test_triton_kernels_can_be_defined(run):
+    pytest.importorskip("triton")
+    result, _ = run("%%neutrino\nimport triton\n@triton.jit\ndef copy(p):\n    pass\ncopy.src")
+    assert result.result == "def copy(p):\n    pass\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-p dmta", "block_sched"),
+        ("--prob dmat", "[--max-bytes SIZE]"),
+        ("-o 2x", "variable name"),
+        ("-o class", "variable name"),
+        ("-k", "expected one argument"),
+        ("-k 'open", "no closing quotation"),
+        ("-k re:(", "regular expression"),
+        ("--max-bytes lots", "lots"),
+    ],
+)
+def test_bad_options_stop_the_cell_before_it_runs(shell, run, line, message):
+    result, output = run(f"%%neutrino {line}\nran = True")
+    assert isinstance(result.error_in_exec, UsageError)
+    assert message in output
+    assert "ran" not in shell.user_ns
+
+
+def test_help_runs_nothing(shell, run):
+    assert "--max-bytes" in run("%%neutrino -h\nran = True")[1]
+    assert "--max-bytes" in run("%neutrino -h")[1]
+    assert "start a cell with %%neutrino" in run("%neutrino")[1]
+    assert "ran" not in shell.user_ns
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind"),
+    [
+        ("1 / 0", ZeroDivisionError),
+        ("import signal; signal.raise_signal(signal.SIGINT)", KeyboardInterrupt),
+    ],
+)
+def test_a_failure_shows_the_users_traceback_and_keeps_the_launches(shell, run, statement, kind):
+    result, output = run(f"%%neutrino -o trace\n\n{LAUNCH}\n{LAUNCH}\n{statement}\n{LAUNCH}")
+    assert type(result.error_in_exec) is kind
+    assert len(shell.user_ns["trace"]) == 2
+    assert "2 launches probed" in output
+    assert output.count("Traceback") == output.count("Cell In[") == 1
+    assert "Cell In[3], line 5" in output
+    assert f"----> 5 {statement}" in output
+    assert "File " not in output
+    assert shell.custom_exceptions == ()
+
+
+def test_an_interrupt_inside_our_code_ends_at_the_users_line(run):
+    run("class Slow:\n    def __index__(self): raise KeyboardInterrupt")
+    _, output = run("%%neutrino\nlab.Trace()[Slow()]")
+    assert "Cell In[4], line 2" in output
+    assert "File " not in output
+
+
+def test_a_syntax_error_has_the_cells_line_and_runs_nothing(shell, run):
+    result, output = run("%%neutrino\nran = True\nif:")
+    assert isinstance(result.error_in_exec, SyntaxError)
+    assert "Cell In[3], line 3" in output
+    assert "neutrino_lab" not in output
+    assert "ran" not in shell.user_ns
+
+
+def test_a_machine_that_cannot_profile_gets_one_sentence(shell, run, monkeypatch):
+    class Busy:
+        def __enter__(self):
+            raise lab.SetupError("CUPTI is busy.")
+
+        def __exit__(self, *error):
+            raise AssertionError
+
+    monkeypatch.setattr(lab, "profile", lambda *_, **__: Busy(), raising=False)
+    result, output = run("%%neutrino -o trace\nran = True")
+    assert (result.success, output) == (False, "SetupError: CUPTI is busy.\n")
+    assert not {"ran", "trace"} & shell.user_ns.keys()
