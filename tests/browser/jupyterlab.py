@@ -1,0 +1,121 @@
+"""Drive a notebook in JupyterLab, and look at what it draws."""
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import nbformat
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from playwright.sync_api import Locator, Page
+
+T = TypeVar("T")
+#: Generous, as the first picture compiles datashader's loops, perhaps on a busy machine.
+PATIENCE_S = 120
+
+_FIGURE_STATE = """(host) => {
+    const [Bokeh] = globalThis[Symbol.for("neutrino_lab.bokeh")].values();
+    const view = Bokeh.index.roots.find((root) => host.contains(root.el));
+    if (!view?.frame) return null;
+    const figure = view.model, data = figure.renderers[0].data_source.data;
+    const origin = view.el.getBoundingClientRect(), frame = view.frame.bbox;
+    return {
+        x: [figure.x_range.start, figure.x_range.end],
+        y: [figure.y_range.start, figure.y_range.end],
+        x_label: figure.below[0].axis_label,
+        text_colour: figure.below[0].axis_label_text_color,
+        colour_label: figure.right[0]?.title,
+        total: data.image?.[0].reduce((sum, count) => sum + (count || 0), 0),
+        frame: {
+            x: origin.x + frame.x, y: origin.y + frame.y, width: frame.width, height: frame.height,
+        },
+    };
+}"""
+
+
+def eventually(page: Page, check: Callable[[], T]) -> T:
+    """The first true result of `check`."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := check()):
+        assert time.monotonic() < deadline, "the page did not get there"
+        page.wait_for_timeout(50)
+    return result
+
+
+class Picture:
+    """A live plot. Positions are shares of the area inside its axes, from the bottom left."""
+
+    def __init__(self, host: Locator) -> None:
+        self._host, self._page = host, host.page
+
+    def state(self, until: Callable[[dict[str, Any]], bool] = bool) -> dict[str, Any]:
+        def accepted() -> Any:
+            state = self._host.evaluate(_FIGURE_STATE)
+            return state if state and until(state) else None
+
+        self._host.evaluate("(host) => host.scrollIntoView({block: 'center'})")
+        return eventually(self._page, accepted)
+
+    def ink(self) -> NDArray[np.bool_]:
+        """Which pixels inside the axes are coloured rather than grey, with row 0 at the bottom."""
+        shot = self._page.screenshot(clip=self.state()["frame"])
+        pixels = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
+        return np.ptp(pixels, axis=2)[::-1] > 40
+
+    def point_at(self, x: float, y: float) -> None:
+        frame = self.state()["frame"]
+        left, top = frame["x"] + x * frame["width"], frame["y"] + (1 - y) * frame["height"]
+        self._page.mouse.move(left, top, steps=3)
+
+    def zoom(self, x: tuple[float, float], y: tuple[float, float]) -> None:
+        self.point_at(x[0], y[0])
+        self._page.mouse.down()
+        self.point_at(x[1], y[1])
+        self._page.mouse.up()
+        self._page.mouse.move(0, 0)
+
+
+class Notebook:
+    def __init__(self, page: Page, url: str, path: Path) -> None:
+        self.page, self._url, self._path = page, url, path
+
+    def open(self) -> None:
+        self.page.goto(self._url)
+        self.cell(0).wait_for()
+
+    def command(self, name: str, **arguments: object) -> None:
+        run = "async ([name, args]) => { await jupyterapp.commands.execute(name, args); }"
+        self.page.evaluate(run, [name, arguments])
+
+    def run(self, *indices: int) -> None:
+        """Run cells one by one, whether or not they fail."""
+        self.page.evaluate("() => jupyterapp.restored")
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.ready")
+        for index in indices:
+            select = "(i) => { jupyterapp.shell.currentWidget.content.activeCellIndex = i; }"
+            self.page.evaluate(select, index)
+            self.command("notebook:run-cell")
+
+    def evaluate(self, code: str) -> str:
+        """The value of an expression in the notebook's kernel, as text."""
+        request = """async (code) => {
+            const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+            const reply = await kernel.requestExecute({code: "", user_expressions: {code}}).done;
+            return reply.content.user_expressions.code.data["text/plain"];
+        }"""
+        return self.page.evaluate(request, code)
+
+    def cell(self, index: int) -> Locator:
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
+
+    def picture(self, cell: int, index: int = 0) -> Picture:
+        host = self.cell(cell).locator(".neutrino-picture").nth(index)
+        host.and_(self.page.locator(".neutrino-live")).wait_for()
+        return Picture(host)
+
+    def save(self) -> Any:
+        self.command("docmanager:save")
+        return nbformat.read(self._path, 4)
