@@ -15,11 +15,12 @@ NO_PTX = (
 
 
 class Image:
-    """`machine_code` is the cubin that runs, where that is known."""
+    """`machine_code` is the cubin that runs. `sources` has the text of files not on disk."""
 
     def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
         self.ptx = ptx
         self.machine_code = machine_code
+        self.sources: dict[str, str] = {}
 
     @classmethod
     def read(

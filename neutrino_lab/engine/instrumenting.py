@@ -39,6 +39,8 @@ class Instrumented:
     layouts: tuple[MapLayout, ...]
     variables: tuple[SharedVariable, ...]
     omissions: tuple[str, ...]
+    #: The source files of its line table.
+    files: tuple[str, ...]
 
     def __repr__(self) -> str:
         return (
@@ -100,16 +102,18 @@ def _result(
     image: Image, kernel: str, rewritten: Rewritten, binary: bytes, registers: int, extra: int
 ) -> Instrumented:
     sites = rewritten.sites
-    if sites and image.machine_code and image.machine_code.ptx == image.ptx:
+    files = set(image.module.files.values())
+    if image.machine_code and image.machine_code.ptx == image.ptx:
         # The PTX in a cubin has lost its .loc directives, but the line tables lead back.
         lines = image.machine_code.source_lines(kernel)
+        files = {file for file, _ in lines.values()}
         places = (lines.get(site.assembly_line, (None, None)) for site in sites)
         sites = tuple(
             replace(s, file=file, line=line) for s, (file, line) in zip(sites, places, strict=True)
         )
     assembly = rewritten.edits.apply(keep_lines=False)
     details = (sites, rewritten.layouts, rewritten.variables, rewritten.omissions)
-    return Instrumented(kernel, binary, assembly, registers, extra, *details)
+    return Instrumented(kernel, binary, assembly, registers, extra, *details, (*sorted(files),))
 
 
 def _check_kernel(image: Image, kernel: str | None) -> str:
@@ -150,5 +154,5 @@ def _decode(data: bytes) -> Instrumented:
     fields["sites"] = tuple(Site(**site) for site in fields["sites"])
     fields["layouts"] = tuple(map(MapLayout.from_dict, fields["layouts"]))
     fields["variables"] = tuple(SharedVariable(**each) for each in fields["variables"])
-    fields["omissions"] = tuple(fields["omissions"])
+    fields["omissions"], fields["files"] = tuple(fields["omissions"]), tuple(fields["files"])
     return Instrumented(**fields)

@@ -70,8 +70,9 @@ class Form:
 
     `cells` leaves out what the tag's flags add. A stamp takes the rest of the first word and the
     second. `mask_word` is a word that always holds the lane mask, or 0. A note has the leader's
-    value at `word`, of `bits` bits, and from `strides_word` on what each bit of the lane number
-    adds to the low word. An event is followed by the `attached` notes that it needs.
+    value at `word`, of `bits` bits. From `strides_word` on, it has what each bit of the lane
+    number adds to the low word: only for the first bit, if the lanes are `evenly_spaced`. An event
+    is followed by the `attached` notes that it needs.
     """
 
     cells: int
@@ -81,6 +82,7 @@ class Form:
     word: int = 0
     bits: int = 0
     strides_word: int = 0
+    evenly_spaced: bool = False
     attached: int = 0
     sources: tuple[Source, ...] = ()
 
@@ -120,8 +122,8 @@ class BufferPlan:
     """Where the parts of one launch's buffer lie, in cells from its control cell.
 
     Each map has a slab for every warp. The heap of chunks follows them. Before the control cell
-    lie the tallies, 8 bytes for each warp: a column of dropped records for each map, then one of
-    the lanes that have exited.
+    lie the 64-bit tallies: a row for each warp, with its dropped records for each map and
+    then its lanes that have exited.
     """
 
     warps: int

@@ -187,7 +187,11 @@ def _apply_note(cells: Cells, at: int, forms: Integers, slots: Integers) -> None
             slots[scratch, lane] = _word(cells, lows, lane)
         elif lane:
             bit += (lane & (lane - 1)) == 0
-            stride = _word(cells, at, strides + bit) if strides else 0
+            stride = 0
+            if strides and forms[form, column.EVEN]:
+                stride = _word(cells, at, strides) << bit
+            elif strides:
+                stride = _word(cells, at, strides + bit)
             slots[scratch, lane] = slots[scratch, lane - (1 << bit)] + stride
         if mask >> lane & 1:
             high = _word(cells, highs, lane) if tag & HAS_HIGH_WORDS else first >> 32

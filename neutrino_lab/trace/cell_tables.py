@@ -9,7 +9,7 @@ from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, MAX_CELLS, Form, MapLayout
 
 # The columns of `Tables.forms`.
-CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS, STRIDES_WORD, ATTACHED = range(8)
+CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS, STRIDES_WORD, EVEN, ATTACHED = range(9)
 # The columns of `Tables.sources`.
 ORIGIN, WORD, BITS, OFFSET, BASE, PATTERN, SCALE, SIGNED = range(8)
 
@@ -23,7 +23,7 @@ class Tables(NamedTuple):
 
 
 def tabulate(layout: MapLayout) -> Tables:
-    forms = np.zeros((len(layout.forms) + 1, 8), np.int64)
+    forms = np.zeros((len(layout.forms) + 1, 9), np.int64)
     sources = np.zeros((len(forms), len(layout.schema.fields), 8), np.int64)
     slots = 1 + max((form.slot for form in layout.forms), default=-1)
     is_sound = all(_is_sound(form, layout, slots) for form in layout.forms)
@@ -32,7 +32,7 @@ def tabulate(layout: MapLayout) -> Tables:
     for number, form in enumerate(layout.forms, 1):
         forms[number] = (
             *(form.cells, form.stamped, form.mask_word, form.slot),
-            *(form.word, form.bits, form.strides_word, form.attached),
+            *(form.word, form.bits, form.strides_word, form.evenly_spaced, form.attached),
         )
         for column, source in enumerate(form.sources):
             sources[number, column] = (
@@ -44,7 +44,7 @@ def tabulate(layout: MapLayout) -> Tables:
 
 def _is_sound(form: Form, layout: MapLayout, slots: int) -> bool:
     """The decoder does not check its indices, and a layout can come from a file."""
-    strides = layout.warp_size.bit_length() - 1
+    strides = 1 if form.evenly_spaced else layout.warp_size.bit_length() - 1
     spans = [(source.word, source.bits // 32) for source in form.sources]
     spans += [(form.word, form.bits // 32), (0, 1 + form.stamped)]
     spans += [(form.mask_word, layout.warp_size // 32)]

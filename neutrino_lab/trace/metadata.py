@@ -23,6 +23,11 @@ class Device:
     clock_khz: int | None
     properties: dict[str, int] = field(default_factory=dict, compare=False)
 
+    @property
+    def capability(self) -> int:
+        """Such as 90, for the architecture sm_90."""
+        return int(self.arch.removeprefix("sm_"))
+
 
 @dataclass(frozen=True)
 class Site:

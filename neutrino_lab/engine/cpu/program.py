@@ -22,7 +22,7 @@ from neutrino_lab.errors import KernelError, PtxSyntaxError
 from neutrino_lab.ptx_syntax import Variable, parse
 from neutrino_lab.ptx_syntax.flow import components, is_cycle
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], object]
 
 _WAVE_BYTES = 256 << 20
 _PROGRESS_SECONDS = 0.1

@@ -20,7 +20,8 @@ class ModuleVariables:
         self._space: AddressSpace = shares._space if shares else AddressSpace(VARIABLES_START)
         self._functions: dict[str, int] = shares._functions if shares else {}
         self._module = module
-        self.buffers: dict[str, Buffer] = {}
+        # A probed copy reaches the original's variables by address, without declaring them.
+        self.buffers: dict[str, Buffer] = dict(shares.buffers) if shares else {}
         fresh = []
         for name, variable in module.variables.items():
             if variable.space not in ("global", "const") or variable.type not in TYPE_BYTES:

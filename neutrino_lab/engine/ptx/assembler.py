@@ -42,6 +42,11 @@ def usable(driver_major: int | None) -> tuple[Assembler, ...]:
     )
 
 
+def architecture(target: str, capability: int) -> str:
+    """What to assemble PTX for. A target such as sm_90a is for that architecture alone."""
+    return target if re.fullmatch(rf"sm_{capability}[af]", target) else f"sm_{capability}"
+
+
 def assemble(
     ptx: str, arch: str, assemblers: Sequence[Assembler], options: Sequence[str] = ()
 ) -> bytes:

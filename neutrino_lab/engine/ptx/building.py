@@ -1,19 +1,18 @@
 """Assemble a probed kernel that rounds as the original does and fits where the original fits."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.image import Image
-from neutrino_lab.engine.ptx.assembler import Assembler, assemble
+from neutrino_lab.engine.ptx.assembler import Assembler, architecture, assemble
 from neutrino_lab.engine.ptx.edits import Edits
 from neutrino_lab.engine.ptx.rewriting import Excerpt, Rewritten, rewrite
 from neutrino_lab.engine.ptx.rounding import rounds_alike
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import Probe
 
-_MOST_REGISTERS = 255
+MOST_REGISTERS = 255
 #: Spilling this little costs less than losing resident blocks.
 _TOLERABLE_SPILL_BYTES = 32
 
@@ -29,16 +28,14 @@ class Target:
     capability: int
     assemblers: tuple[Assembler, ...]
     whole_warps: bool
-    resident_registers: int = _MOST_REGISTERS
-    launchable_registers: int = _MOST_REGISTERS
+    resident_registers: int = MOST_REGISTERS
+    launchable_registers: int = MOST_REGISTERS
 
 
 class Build:
     def __init__(self, image: Image, code: Excerpt, probe: Probe, target: Target) -> None:
         self._image, self._code, self._probe, self._target = image, code, probe, target
-        # A target such as sm_90a is for that architecture alone.
-        is_specific = re.fullmatch(rf"sm_{target.capability}[af]", code.module.target)
-        self._arch = code.module.target if is_specific else f"sm_{target.capability}"
+        self._arch = architecture(code.module.target, target.capability)
 
     @cached_property
     def original(self) -> Cubin:
@@ -95,10 +92,10 @@ class Build:
         return probed
 
     def _assemble(
-        self, edits: Edits, options: tuple[str, ...], registers: int = _MOST_REGISTERS
+        self, edits: Edits, options: tuple[str, ...], registers: int = MOST_REGISTERS
     ) -> Cubin:
         kernel = self._code.kernel
-        if registers < _MOST_REGISTERS and "maxnreg" not in kernel.directives:
+        if registers < MOST_REGISTERS and "maxnreg" not in kernel.directives:
             assert kernel.body_start
             edits = edits.copy()
             edits.insert(kernel.body_start - 1, [f".maxnreg {registers}"])

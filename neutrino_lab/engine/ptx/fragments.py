@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from neutrino_lab.engine.ptx.dataflow import results
+from neutrino_lab.engine.ptx.patterns import Roots
 from neutrino_lab.engine.ptx.planning import FunctionPlan, Site
 from neutrino_lab.engine.ptx.sites import Access
 from neutrino_lab.engine.ptx.uniformity import WAITS
@@ -48,8 +49,9 @@ class FragmentMaker:
         self._guards: dict[Hashable, Value] = {}
         self._versions: Counter[str] = Counter()
         self._shapes: dict[Instruction, Shape] = {}
-        #: For a writer: the maps that note its result, and the register that keeps its index.
-        self._noted: dict[Instruction, set[str]] = {}
+        #: For each root: the sums that end with it, and the maps that note each.
+        self._noted: dict[Instruction, dict[Roots, set[str]]] = {}
+        #: For each widening of an index: the register that keeps the index, and the kernel's own.
         self._indices: dict[Instruction, tuple[Reg, Name]] = {}
 
     def make(self) -> Fragments:
@@ -76,21 +78,24 @@ class FragmentMaker:
         """Note a pattern before the loop that uses it. Other sites may share such a note."""
         instruction, offset = site.instruction, site.access.address.offset
         in_loop = self._plan.flow.repeats(instruction)
-        writers = []
-        if (root := self._patterns.root(base, instruction)) and (in_loop or root in self._noted):
-            self._shapes[instruction] = Shape(root, _kernel(base, Type.U64), offset)
-            writers = [root]
+        roots, noted = self._patterns.roots(base, instruction), []
+        if roots and (in_loop or roots in self._noted.get(roots[-1], ())):
+            self._shapes[instruction] = Shape(roots, _kernel(base, Type.U64), offset)
+            noted = [roots]
         elif in_loop and (found := self._patterns.indexed(base, instruction)):
             kind = Type.S32 if found.signed else Type.U32
             index = Reg(f"index{found.widening.start}", kind)
             self._indices[found.widening] = index, found.index
-            shape = Shape(found.root, index, offset + found.offset, found.scale, found.base)
-            self._shapes[instruction] = shape
-            writers = [found.root, found.base]
-        for writer in writers:
-            self._noted.setdefault(writer, set()).update(
-                self._lowering.maps_with_addresses(site.hooks)
+            offset += found.offset
+            self._shapes[instruction] = Shape(
+                found.roots, index, offset, found.scale, (found.base,)
             )
+            noted = [found.roots, (found.base,)]
+        for roots in noted:
+            for root in roots:
+                self._noted.setdefault(root, {})
+            maps = self._noted[roots[-1]].setdefault(roots, set())
+            maps |= self._lowering.maps_with_addresses(site.hooks)
 
     def _block(self, block: Block, shaped: dict[Instruction, Name]) -> None:
         plan = self._plan
@@ -110,21 +115,29 @@ class FragmentMaker:
             if instruction in classes and counts[key := classes[instruction]] > 1:
                 base = _kernel(local[instruction], Type.U64)
                 if key in maps:
-                    self._note(instruction, instruction.start, maps.pop(key), key, base)
+                    self._note(instruction, instruction.start, maps.pop(key), key, [base])
                 offset = plan.sites[instruction].access.address.offset
                 self._shapes[instruction] = Shape(key, base, offset)
             if instruction in plan.sites:
                 self._site(plan.sites[instruction])
             self._versions.update(name.key for name in results(instruction))
             if instruction in self._noted:
-                (name,) = results(instruction)
-                declared = plan.flow.variable(name)
-                value = _kernel(name, Type.U64 if declared and declared.nbytes == 8 else Type.U32)
-                wanted, uniform = self._noted[instruction], plan.is_uniform(name, instruction)
-                self._note(instruction, instruction.end, wanted, instruction, value, uniform)
+                self._note_roots(instruction)
             if instruction.opcode in WAITS:
                 self._end_run()
         self._end_run()
+
+    def _note_roots(self, root: Instruction) -> None:
+        """A root's result is copied, as a loop may reuse its register before the sum is made."""
+        (name,) = results(root)
+        declared = self._plan.flow.variable(name)
+        kind = Type.U64 if declared and declared.nbytes == 8 else Type.U32
+        copy = ir.Op("mov", Reg(f"root{root.start}", kind), (_kernel(name, kind),))
+        self._fragments.inserted.append((root.end, [copy]))
+        for roots, maps in self._noted[root].items():
+            terms = [Reg(f"root{each.start}", kind) for each in roots]
+            uniform = len(roots) == 1 and self._plan.is_uniform(name, root)
+            self._note(root, root.end, maps, roots, terms, uniform)
 
     def _note(
         self,
@@ -132,12 +145,12 @@ class FragmentMaker:
         position: int,
         maps: set[str],
         key: Hashable,
-        value: Reg,
+        terms: list[Reg],
         uniform: bool = False,
     ) -> None:
         self._end_run()
         place = self._plan.place(at, position)
-        code = self._lowering.note(maps, key, value, place, uniform=uniform)
+        code = self._lowering.note(maps, key, self._emit.add(*terms), place, uniform=uniform)
         self._fragments.inserted.append((position, code))
 
     def _site(self, site: Site) -> None:

@@ -13,17 +13,21 @@ from neutrino_lab.ptx_syntax import Immediate, Instruction, Name, Operand
 from neutrino_lab.ptx_syntax.flow import Block
 
 _INTEGERS = {"s32", "u32", "b32", "s64", "u64", "b64"}
+_MOST_SUMS = 4
+
+#: Instructions that run once, in order. The sum of their results has a value's pattern.
+Roots = tuple[Instruction, ...]
 
 
 @dataclass(frozen=True)
 class Indexed:
     """An address `offset + base + scale * index`, where `widening` extends a 32-bit `index`.
 
-    `base` and `root` each run once, before the loop. `index` has the pattern of `root`'s result.
+    `base` runs once, before the loop, and `index` has the pattern of `roots`.
     """
 
     base: Instruction
-    root: Instruction
+    roots: Roots
     widening: Instruction
     index: Name
     signed: bool
@@ -35,16 +39,21 @@ class Patterns:
     def __init__(self, flow: Dataflow, uniformity: Uniformity) -> None:
         self._flow, self._uniformity = flow, uniformity
 
-    def root(self, name: Name, reader: Instruction) -> Instruction | None:
-        """An instruction that runs once and whose result has the pattern that `reader` sees."""
-        flow = self._flow
-        root = self._fixed_root(name, reader)
-        if self._is_converged(reader):
-            root = self._advancing_root(name) or root
-        if root is None or flow.repeats(root) or root.guard or not flow.precedes(root, reader):
+    def roots(self, name: Name, reader: Instruction) -> Roots | None:
+        """Where the pattern that `reader` sees is made, if that is before any loop."""
+        flow, is_converged = self._flow, self._is_converged(reader)
+        roots = self._advancing_roots(name, frozenset()) if is_converged else None
+        if roots is None and (root := self._fixed_root(name, reader)):
+            roots = (root,)
+        if roots is None or not all(
+            not (flow.repeats(root) or root.guard)
+            and flow.precedes(root, reader)
+            and len(results(root)) == 1
+            and (self._is_converged(root) or not is_converged)
+            for root in roots
+        ):
             return None
-        is_usable = self._is_converged(root) or not self._is_converged(reader)
-        return root if is_usable and len(results(root)) == 1 else None
+        return tuple(sorted(roots, key=lambda a: sum(flow.precedes(b, a) for b in roots)))
 
     def indexed(self, name: Name, reader: Instruction) -> Indexed | None:
         """A 32-bit index can wrap, so the pattern is that of the index and not of the address."""
@@ -73,9 +82,9 @@ class Patterns:
             widening, index, scale = scaled
             is_steady = self._is_converged(widening) == self._is_converged(reader)
             is_steady &= self._is_converged(base) or not self._is_converged(reader)
-            if is_steady and (root := self.root(index, widening)):
+            if is_steady and (roots := self.roots(index, widening)):
                 signed = widening.modifiers[-1] == "s32"
-                return Indexed(base, root, widening, index, signed, scale, offset)
+                return Indexed(base, roots, widening, index, signed, scale, offset)
         return None
 
     def local_classes(
@@ -109,7 +118,7 @@ class Patterns:
             root = earlier
         return root
 
-    def _advancing_root(self, name: Name) -> Instruction | None:
+    def _advancing_roots(self, name: Name, sums: frozenset[Instruction]) -> Roots | None:
         """Follow every writer, through loops that all lanes run in step."""
         roots, seen, pending = set(), {name.key}, [name.key]
         while pending:
@@ -123,7 +132,19 @@ class Patterns:
                 elif kept.key not in seen:
                     seen.add(kept.key)
                     pending.append(kept.key)
-        return roots.pop() if len(roots) == 1 else None
+        if len(roots) != 1:
+            return None
+        root = roots.pop()
+        if not self._flow.repeats(root):
+            return (root,)
+        is_sum = root.opcode == "add" and root.mnemonic[4:] in _INTEGERS and not root.guard
+        if not is_sum or root in sums or len(sums) == _MOST_SUMS:
+            return None
+        first, second = (
+            self._advancing_roots(term, sums | {root}) if isinstance(term, Name) else None
+            for term in root.operands[1:]
+        )
+        return first + second if first and second else None
 
     def _kept(
         self, instruction: Instruction, *, invariant: bool = False, constant: bool = False

@@ -67,18 +67,19 @@ class Record:
         mask_word = words if has_spare_word and mask.is_partial != FALSE else 0
         strides_word = words + (mask_words if mask_word else 0) if trailing else 0
         self.form = replace(form, cells=cells, mask_word=mask_word, strides_word=strides_word)
-        self._number = forms.number(self.form)
+        self._number: Value = u32(forms.number(self.form))
+        self._form_cells: Value = u32(cells)
         #: Each optional part: its flag, its cells, and whether it is there.
         self.extras = [(HAS_MASK, 1, FALSE if mask_word else mask.is_partial)]
 
     def cells(self) -> Value:
         sizes = [self.emit.select(present, cells, 0) for _, cells, present in self.extras]
-        return self.emit.add(u32(self.form.cells), *sizes)
+        return self.emit.add(self._form_cells, *sizes)
 
     def write_head(self, room: Room, clock: Value | None, payload: Sequence[Value]) -> None:
         emit, form = self.emit, self.form
         flags = [emit.select(present, flag, 0) for flag, _, present in self.extras]
-        tag = emit.add(u32(self._number), *flags)
+        tag = emit.add(self._number, *flags)
         words = [*(stamp(emit, clock, tag) if clock else [tag]), *payload]
         if form.mask_word:
             words += emit.words(self.mask.bits)
@@ -88,7 +89,7 @@ class Record:
         _store(emit, room.address, words, writes)
         _, _, has_mask_cell = self.extras[0]
         if has_mask_cell != FALSE:
-            address = emit.add(room.address, form.cells * CELL_BYTES)
+            address = emit.offset(room.address, self._form_cells, CELL_BYTES)
             _store(emit, address, emit.words(self.mask.bits), emit.both(writes, has_mask_cell))
 
 
@@ -120,7 +121,8 @@ class Note(Record):
         low = self._words[0]
         self._lower_lane = emit.binary("and", lane, emit.add(lane, -1))
         self._stride = emit.binary("sub", low, lanes.shuffle(low, self._lower_lane))
-        expected = lanes.shuffle(self._stride, emit.binary("xor", lane, self._lower_lane))
+        lowest_bit = emit.binary("xor", lane, self._lower_lane)
+        expected = lanes.shuffle(self._stride, lowest_bit)
         # Where the lanes are not the first ones of the warp, a shuffle reads an absent lane.
         are_first = emit.binary("eq", emit.binary("and", members, emit.add(members, 1)), 0)
         self._is_linear = emit.both(lanes.all(emit.binary("eq", self._stride, expected)), are_first)
@@ -129,6 +131,16 @@ class Note(Record):
         for high in self._words[1:]:
             differs = emit.binary("ne", high, lanes.shuffle(high, lanes.leader))
             self.extras.append((HAS_HIGH_WORDS, plane, lanes.any(differs)))
+
+        self._needs_all_strides: Value = self._is_linear
+        short_cells = self.form.strides_word // CELL_WORDS + 1
+        if short_cells < self.form.cells:
+            evenly = emit.binary("mul", lanes.shuffle(self._stride, u32(1)), lowest_bit)
+            is_uneven = lanes.any(emit.binary("ne", self._stride, evenly))
+            is_long = self._needs_all_strides = emit.both(self._is_linear, is_uneven)
+            short = forms.number(replace(self.form, cells=short_cells, evenly_spaced=True))
+            self._number = emit.select(is_long, self._number, short)
+            self._form_cells = emit.select(is_long, self._form_cells, short_cells)
 
     def write(self, room: Room) -> None:
         emit, lane = self.emit, self.lanes.lane
@@ -139,10 +151,11 @@ class Note(Record):
             return
         is_one_bit = emit.both(emit.binary("eq", self._lower_lane, 0), emit.binary("ne", lane, 0))
         word = emit.add(emit.op("top_bit", Type.U32, lane), self.form.strides_word)
-        writes = emit.both(is_one_bit, self._is_linear, room.granted)
+        is_needed = emit.either(emit.binary("eq", lane, 1), self._needs_all_strides)
+        writes = emit.both(is_one_bit, is_needed, room.granted)
         emit.effect("store", emit.offset(room.address, word, 4), self._stride, guard=writes)
 
-        word = emit.add(lane, self.form.cells * CELL_WORDS)
+        word = emit.add(lane, emit.binary("mul", self._form_cells, CELL_WORDS))
         for (_, cells, present), value in zip(self.extras, [None, *self._words], strict=True):
             if value:
                 address = emit.offset(room.address, word, 4)

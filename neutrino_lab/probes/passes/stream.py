@@ -17,7 +17,8 @@ from neutrino_lab.probes.schema import Type
 # The top two bits of a cursor hold the size class of its chunk: 16, 64 or 256 cells.
 _CLASS_SHIFT = MAX_CELLS.bit_length() - 1
 _LARGEST_CLASS = 3
-_SLAB_CLASS = 1
+#: After a slab of this size, which only long kernels have, chunks start large.
+_LARGE_SLAB_CELLS = 48
 #: The `end` of a lane whose records were dropped. It drops all later ones, which may need those.
 _FULL = 0
 _NO_CHUNK = 1
@@ -55,7 +56,8 @@ class Stream:
         emit.effect("store", address, *header, guard=lanes.is_leader)
         owns_slab = lanes.is_leader if self.diverges else TRUE
         if self.grows:
-            start = emit.add(start, _SLAB_CLASS << _CLASS_SHIFT)
+            is_large = emit.binary("ge", cells, _LARGE_SLAB_CELLS)
+            start = emit.add(start, emit.select(is_large, (_LARGEST_CLASS - 1) << _CLASS_SHIFT, 0))
             emit.assign(self._end, emit.select(owns_slab, emit.add(start, cells), _NO_CHUNK))
         emit.assign(self._at, emit.select(owns_slab, emit.add(start, 1), _NO_CHUNK))
 

@@ -1,0 +1,89 @@
+"""What probes cost on a GPU. Run `python -m benchmarks.overhead`; it needs PyTorch and Triton."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import pandas as pd
+import torch
+
+import neutrino_lab as lab
+from benchmarks.triton_baseline import workloads
+
+REPEATS = 15
+PROBES = ("dmat", "block_sched")
+INCREMENT = """__global__ void increment(int* p, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) p[i] += 1;
+}"""
+
+
+def kernel_times() -> pd.DataFrame:
+    """Median device time with a flushed L2. Probed and unprobed runs take turns."""
+    flush, rows = torch.empty(256 << 20, dtype=torch.uint8, device="cuda"), {}
+    for name, run in workloads().items():
+        run()
+        row: dict[str, float] = {}
+        for probe in PROBES:
+            times: dict[bool, list[float]] = {False: [], True: []}
+            for is_probed in (False, True) * REPEATS:
+                with lab.profile(probe, kernel=name if is_probed else "re:^$") as trace:
+                    # The first launch of a cell loads code, and the flush must come after that.
+                    run()
+                    torch.cuda.synchronize()
+                    flush.zero_()
+                    run()
+                times[is_probed].append(trace.launches.duration_us.iloc[-1])
+            launch = trace[-1]
+            assert launch.dropped == 0
+            row["unprobed µs"] = statistics.median(times[False])
+            row[probe] = statistics.median(times[True]) / row["unprobed µs"]
+            row[f"{probe} registers"] = launch.code.extra_registers
+            if probe == "dmat":
+                stored = launch.maps[probe].streams.cells.nbytes
+                row["bytes per access"] = stored / launch.warps(probe).event_count.sum()
+        rows[name] = row
+    table = pd.DataFrame(rows).T
+    table.loc["geometric mean", list(PROBES)] = table[list(PROBES)].apply(statistics.geometric_mean)
+    return table
+
+
+def caller_times() -> pd.DataFrame:
+    """Wall time in ms of a whole `with lab.profile` block around one launch of 2^24 threads."""
+    threads, rows = 1 << 24, {}
+    values = torch.zeros(threads, dtype=torch.int32, device="cuda")
+    run = lab.Kernel(INCREMENT)[threads // 256, 256]
+    run(values, threads)
+    for probe in PROBES:
+        traces = []
+
+        def cell(probe: str = probe, traces: list[lab.Trace] = traces) -> None:
+            with lab.profile(probe) as trace:
+                run(values, threads)
+            # Kept, so that no run reuses the host memory of the one before.
+            traces.append(trace)
+
+        first = _milliseconds(cell)
+        warm = statistics.median(_milliseconds(cell) for _ in range(REPEATS))
+        reads = [
+            _milliseconds(lambda t=t, p=probe: t[0].records(p, blocks=range(1))) for t in traces
+        ]
+        rows[probe] = {
+            "first": first,
+            "warm": warm,
+            "then the first read": statistics.median(reads),
+        }
+        rows[probe]["kernel"] = traces[-1][0].duration_us / 1000
+    return pd.DataFrame(rows).T
+
+
+def _milliseconds(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return 1000 * (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    print(torch.cuda.get_device_name())
+    for table in (kernel_times, caller_times):
+        print(table.__doc__, table().round(3).to_string(na_rep=""), sep="\n", end="\n\n")

@@ -1,0 +1,1 @@
+"""The hook driver: catch launches on a GPU, and substitute probed kernels."""

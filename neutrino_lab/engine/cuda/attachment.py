@@ -1,0 +1,128 @@
+"""Attach the hook for one run, and leave nothing behind."""
+
+import contextlib
+import os
+import sys
+from dataclasses import replace
+
+from neutrino_lab.engine.capture import Capture
+from neutrino_lab.engine.cuda import cupti
+from neutrino_lab.engine.cuda import driver as drivers
+from neutrino_lab.engine.cuda.context import Context
+from neutrino_lab.engine.cuda.driver import Driver, DriverError, NoGpu
+from neutrino_lab.engine.cuda.hook import Hook
+from neutrino_lab.errors import SetupError
+
+_NOT_HOOKED = (
+    "No launch was seen: CUPTI can start only while the GPU is idle and no graph is being "
+    "captured. Synchronise before the cell, or run an empty %%neutrino cell earlier."
+)
+_OTHER_TOOLS = ("CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_", "NV_SANITIZER_", "NSYS_PROFILING_")
+#: Contexts that were too busy to release their resources when their run ended.
+_leftovers: list[Context] = []
+
+
+class Attachment:
+    def __init__(self, driver: Driver, library: cupti.Cupti, hook: Hook) -> None:
+        self._driver, self._library, self._hook = driver, library, hook
+
+    def close(self, *, in_a_hurry: bool) -> None:
+        hook = self._hook
+        idle: list[Context] = []
+        try:
+            hook.close()
+            hook.collector.finish(in_a_hurry=in_a_hurry)
+            # Unprobed kernels must also finish, for their times.
+            _leftovers.extend(hook.contexts.values())
+            idle = [] if hook.graph_captures else self._take_idle_contexts()
+        finally:
+            _stop(hook)
+            durations = self._library.unsubscribe()
+        for number, ticket in hook.tickets.items():
+            ticket.info = replace(ticket.info, duration_us=durations.get(number))
+        for context in idle:
+            with contextlib.suppress(DriverError), self._driver.using(context.handle):
+                context.release()
+
+    def _take_idle_contexts(self) -> list[Context]:
+        idle, current = [], self._hook.contexts.values()
+        contexts, _leftovers[:] = list(_leftovers), []
+        alive = self._driver.active_contexts() | set(self._hook.contexts)
+        for context in (context for context in contexts if context.handle in alive):
+            # A context that has failed, or was replaced, has nothing left to release.
+            with contextlib.suppress(DriverError), self._driver.using(context.handle):
+                if self._driver.handle("cuCtxGetId", context.handle) != context.number:
+                    continue
+                if context.becomes_idle(None if context in current else 0):
+                    idle.append(context)
+                elif context.holds_resources:
+                    _leftovers.append(context)
+        return idle
+
+
+def attach(capture: Capture) -> Attachment | None:
+    """Returns None, and notes why, where the run has to go ahead with no hook."""
+    try:
+        driver = drivers.connect()
+    except NoGpu as error:
+        capture.notes.append(f"{error} Only lab.Kernel launches are probed, on the CPU executor.")
+        return None
+    if tool := _running_profiler():
+        raise _taken(tool)
+    library, is_capturing = cupti.load(), _torch_is_capturing()
+    hook = Hook(driver, capture, graph_captures=int(is_capturing))
+
+    def can_start() -> bool:
+        return not is_capturing and all(_is_idle(driver, each) for each in driver.active_contexts())
+
+    is_subscribed = False
+    try:
+        if library.has_started or can_start():
+            is_subscribed = library.subscribe(hook, hook.handlers)
+            # Once torch.profiler has run, it keeps the subscription.
+            if not is_subscribed and "torch" not in sys.modules:
+                raise _taken("Another tool")
+            if not is_subscribed and can_start():
+                library.restart()
+                if not (is_subscribed := library.subscribe(hook, hook.handlers)):
+                    raise _taken("Another tool")
+    finally:
+        if not is_subscribed:
+            _stop(hook)
+    if not is_subscribed:
+        capture.notes.append(_NOT_HOOKED)
+    return Attachment(driver, library, hook) if is_subscribed else None
+
+
+def _stop(hook: Hook) -> None:
+    hook.collector.stop()
+    hook.images.memory.close()
+
+
+def _is_idle(driver: Driver, handle: int) -> bool:
+    try:
+        with driver.using(handle):
+            return Context(driver, handle).becomes_idle()
+    except DriverError as error:
+        raise SetupError(f"CUDA has failed in this process ({error.status}). Restart it.") from None
+
+
+def _running_profiler() -> str | None:
+    if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
+        return "torch.profiler"
+    state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
+    if getattr(state, "profile_session", None):
+        return "jax.profiler"
+    if any(name.startswith(_OTHER_TOOLS) for name in os.environ):
+        return "Nsight or compute-sanitizer"
+    return None
+
+
+def _torch_is_capturing() -> bool:
+    """The driver cannot be asked about a capture without knowing its stream."""
+    cuda = sys.modules.get("torch.cuda")
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
+def _taken(tool: str) -> SetupError:
+    return SetupError(f"{tool} is using CUPTI, which serves one tool at a time. Stop it first.")

@@ -1,0 +1,61 @@
+"""What one run holds in one CUDA context."""
+
+from collections.abc import Callable, Hashable
+
+from neutrino_lab.engine.arena import Arena
+from neutrino_lab.engine.cuda.device_memory import DeviceMemory
+from neutrino_lab.engine.cuda.driver import Driver
+from neutrino_lab.engine.interrupts import wait_until
+
+
+class Context:
+    """All methods need the context to be current."""
+
+    def __init__(self, driver: Driver, handle: int) -> None:
+        self.driver, self.handle = driver, handle
+        self.device = driver.device(driver.handle("cuCtxGetDevice"))
+        #: Unlike a handle, this is never reused.
+        self.number = driver.handle("cuCtxGetId", handle)
+        self._modules: dict[Hashable, int] = {}
+        self._memory: DeviceMemory | None = None
+        self._arena: Arena | None = None
+        self._stuck: int | None = None
+
+    def becomes_idle(self, seconds: float | None = None) -> bool:
+        """Never call this during a graph capture, which it would invalidate."""
+        driver = self.driver
+        if self._stuck is not None:
+            # The work that outlasted one wait would outlast the next.
+            if not driver.is_done(self._stuck):
+                return False
+            driver.cuEventDestroy(self._stuck)
+        event = self._stuck = driver.new_event()
+        driver.cuCtxRecordEvent(self.handle, event)
+        if wait_until(lambda: driver.is_done(event), seconds=seconds):
+            driver.cuEventDestroy(event)
+            self._stuck = None
+        return self._stuck is None
+
+    def module(self, key: Hashable, binary: bytes, ensure_idle: Callable[[], None]) -> int:
+        if key not in self._modules:
+            ensure_idle()
+            self._modules[key] = self.driver.handle("cuModuleLoadData", binary)
+        return self._modules[key]
+
+    def arena(self, max_bytes: int | None) -> Arena:
+        if self._arena is None:
+            self._memory = DeviceMemory(self.driver, max_bytes)
+            self._arena = Arena(self._memory)
+        return self._arena
+
+    @property
+    def holds_resources(self) -> bool:
+        return bool(self._modules or self._memory)
+
+    def release(self) -> None:
+        """The context must be idle, as each of these calls waits for all its kernels."""
+        while self._modules:
+            self.driver.cuModuleUnload(self._modules.popitem()[1])
+        if self._memory:
+            memory, self._memory, self._arena = self._memory, None, None
+            memory.free()

@@ -1,0 +1,134 @@
+"""Find the code of a launched function, whether it was loaded in the cell or long before.
+
+A name never decides, as notebooks redefine kernels under the same name.
+"""
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from neutrino_lab.engine import cubin, fatbin
+from neutrino_lab.engine.cubin import Cubin
+from neutrino_lab.engine.cuda import process_memory
+from neutrino_lab.engine.cuda.process_memory import ProcessMemory
+from neutrino_lab.engine.image import NO_PTX, Image
+from neutrino_lab.errors import InstrumentError
+
+_REMEMBERED_IMAGES = 64
+_FATBIN_SEARCHES = 4
+#: The image behind each cubin, for as long as a `Kernel` or `Layout.recent` holds it.
+_images: WeakValueDictionary[bytes, Image] = WeakValueDictionary()
+
+
+def remember(image: Image) -> None:
+    assert image.machine_code
+    _images[_digest(image.machine_code.data)] = image
+
+
+class Layout:
+    """Where this driver keeps a module's cubin and a library's fat binary. It is undocumented."""
+
+    def __init__(self, memory: ProcessMemory, modules: Mapping[str, int]) -> None:
+        """`modules` are our own, each by the name of a kernel that only it has."""
+        paths = [
+            {
+                path
+                for path, data in memory.search(module, cubin.size_from_header)
+                if name.encode() in data
+            }
+            for name, module in modules.items()
+        ]
+        self.cubin_path = min(set.intersection(*paths), default=None)
+        self.fatbin_path: process_memory.Path | None = None
+        self.searches_left = _FATBIN_SEARCHES
+        self.recent: dict[Image, None] = {}
+
+
+class Images:
+    """The images of one run."""
+
+    def __init__(self) -> None:
+        self.memory = ProcessMemory()
+        self._loaded: dict[int, Callable[[], bytes | None]] = {}
+        self._found: dict[int, Image | None] = {}
+
+    def note_load(self, handle: int, source: int, *, is_path: bool) -> None:
+        """Keep what a module or library was loaded from, as the driver keeps no PTX."""
+        self._found = {}
+        magic = self.memory.read(source, 4)
+        if magic == fatbin.WRAPPER_MAGIC and not is_path:
+            # The runtime's fat binaries are huge, and stay mapped.
+            address = self.memory.follow(source, (8,))
+            self._loaded[handle] = lambda: self.memory.image(address, fatbin.size_from_header)
+            return
+        data: bytes | None = None
+        if is_path:
+            data = Path(os.fsdecode(ctypes.string_at(source))).read_bytes()
+        elif magic == fatbin.MAGIC:
+            data = self.memory.image(source, fatbin.size_from_header)
+        elif magic != cubin.MAGIC:
+            data = ctypes.string_at(source)
+        self._loaded[handle] = lambda: data
+
+    def find(self, layout: Layout, module: int, library: int, capability: int) -> Image:
+        """`library` is 0 where the function was not launched through one."""
+        if module not in self._found:
+            self._found[module] = self._read(layout, module, library, capability)
+        image = self._found[module]
+        if image is None:
+            raise InstrumentError(NO_PTX)
+        layout.recent.pop(image, None)
+        layout.recent[image] = None
+        if len(layout.recent) > _REMEMBERED_IMAGES:
+            del layout.recent[next(iter(layout.recent))]
+        return image
+
+    def _read(self, layout: Layout, module: int, library: int, capability: int) -> Image | None:
+        address = self.memory.follow(module, layout.cubin_path) if layout.cubin_path else 0
+        running = self.memory.image(address, cubin.size_from_header)
+        if running is None:
+            raise InstrumentError(
+                "Its code was not found in this driver's memory. Please report its version."
+            )
+        if known := _images.get(_digest(running)):
+            return known
+        loaded = self._loaded.get(library or module)
+        source = loaded() if loaded else self._fatbin(layout, library, running) if library else None
+        if not (source and _has_ptx(source)):
+            source = running
+        if not _has_ptx(source):
+            return None
+        try:
+            image = Image.read(source, capability, Cubin(running))
+        except InstrumentError:
+            return None
+        remember(image)
+        return image
+
+    def _fatbin(self, layout: Layout, library: int, running: bytes) -> bytes | None:
+        """Trust a fat binary only by a way that once led to the very code that ran."""
+        if layout.fatbin_path:
+            address = self.memory.follow(library, layout.fatbin_path)
+            return self.memory.image(address, fatbin.size_from_header)
+        if layout.searches_left:
+            layout.searches_left -= 1
+            for path, data in self.memory.search(library, fatbin.size_from_header):
+                cubins = (entry.read() for entry in fatbin.entries(data) if not entry.is_ptx)
+                if any(_digest(each) == _digest(running) for each in cubins):
+                    layout.fatbin_path = path
+                    return data
+        return None
+
+
+def _has_ptx(source: bytes) -> bool:
+    """A quick test, as most of PyTorch's modules have none and are slow to parse."""
+    if source.startswith(fatbin.MAGIC):
+        return any(entry.is_ptx for entry in fatbin.entries(source))
+    return not source.startswith(cubin.MAGIC) or b".nv_debug_ptx_txt" in source
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data[: cubin.size_from_header(data)]).digest()

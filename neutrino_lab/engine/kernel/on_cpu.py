@@ -1,0 +1,148 @@
+"""Run a kernel on the CPU executor, with the probes of the running profile."""
+
+import math
+import time
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neutrino_lab.engine import cpu
+from neutrino_lab.engine.arena import Arena
+from neutrino_lab.engine.demangling import demangle
+from neutrino_lab.engine.image import Image
+from neutrino_lab.engine.instrumenting import Instrumented, build_unassembled
+from neutrino_lab.engine.kernel.arguments import Arguments, DeviceArray
+from neutrino_lab.engine.kernel.compiled import Compiled
+from neutrino_lab.engine.profiling import running_capture
+from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
+from neutrino_lab.errors import InstrumentError, KernelError
+from neutrino_lab.probes import Probe
+from neutrino_lab.trace.metadata import Device, Dim3, LaunchInfo, Route
+
+_CAPABILITY = 80
+_DEVICE = Device("CPU executor", 0, f"sm_{_CAPABILITY}", cpu.SM_COUNT, None)
+_DEFAULT_BYTES = 1 << 30
+_QUIET_SECONDS = 1.0
+
+
+class _Programs:
+    """The decoded kernels of one image, which share its variables."""
+
+    def __init__(self) -> None:
+        self.originals: dict[str, cpu.Program] = {}
+        self.probed: dict[tuple[str, Probe, bool], tuple[Instrumented, cpu.Program]] = {}
+
+
+_programs: WeakKeyDictionary[Image, _Programs] = WeakKeyDictionary()
+
+
+def capability(arrays: list[DeviceArray]) -> int:
+    return _CAPABILITY
+
+
+def load(compiled: Compiled) -> cpu.Program:
+    originals = _programs.setdefault(compiled.image, _Programs()).originals
+    if compiled.symbol not in originals:
+        first = next(iter(originals.values()), None)
+        originals[compiled.symbol] = cpu.Program(compiled.image.ptx, compiled.symbol, shares=first)
+    return originals[compiled.symbol]
+
+
+def launch(
+    compiled: Compiled, grid: Dim3, block: Dim3, shared_bytes: int, arguments: Arguments
+) -> None:
+    for parameter, _ in arguments.device_arrays:
+        raise KernelError(
+            f"The {parameter} is on a GPU, and the kernel on the CPU executor. Pass a NumPy array."
+        )
+    program, memory = load(compiled), cpu.Memory()
+    values = arguments.place(lambda span: memory.map(span.data, span.name))
+    name, capture = demangle(compiled.symbol), running_capture()
+    request = _Request(
+        compiled, LaunchInfo(name, grid, block, shared_bytes, _DEVICE, 0, "skipped"), memory
+    )
+    ticket = capture and capture.admit(request)
+    if ticket and ticket.argument:
+        program, values = request.program, [*values, ticket.argument]
+    try:
+        with closing(_Progress(name)) as progress:
+            steps = program.run(memory, grid, block, values, shared_bytes, progress)
+    except BaseException as error:
+        if capture and ticket:
+            capture.lose(ticket, f"It did not finish: {str(error) or type(error).__name__}")
+        raise
+    if capture and ticket:
+        ticket.info = replace(ticket.info, duration_steps=steps)
+        if ticket.argument:
+            capture.collect(ticket)
+
+
+class _Progress:
+    """Makes a bar only for a long run: in a notebook, even a hidden one leaves widgets behind."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._started = name, time.monotonic()
+        self._bar: Any = None
+
+    def __call__(self, done: int, total: int) -> None:
+        if self._bar is None and done < total and time.monotonic() - self._started > _QUIET_SECONDS:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(
+                desc=self._name[:40], total=total, unit="block", leave=False, miniters=0
+            )
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class _Request:
+    route: Route = "cpu"
+
+    def __init__(self, compiled: Compiled, info: LaunchInfo, memory: cpu.Memory) -> None:
+        self._compiled, self.info, self._memory = compiled, info, memory
+
+    def prepare(self, probe: Probe) -> tuple[Image, Instrumented]:
+        image, symbol = self._compiled.image, self._compiled.symbol
+        whole_warps = math.prod(self.info.block_dim or ()) % WARP_SIZE == 0
+        probed, key = _programs[image].probed, (symbol, probe, whole_warps)
+        if key not in probed:
+            built = build_unassembled(image, symbol, probe, whole_warps=whole_warps)
+            original = load(self._compiled)
+            try:
+                program = cpu.Program(built.assembly, symbol, shares=original)
+            except KernelError as error:
+                raise InstrumentError(
+                    f"The probe does not run on the CPU executor. {error}"
+                ) from None
+            if names := [each.name for each in built.variables if each.space == "global"]:
+                program.variables[VARIABLES].view(np.uint64)[:] = [
+                    *map(original.variable_address, names)
+                ]
+            probed[key] = built, program
+        built, self.program = probed[key]
+        return image, built
+
+    def arena(self, max_bytes: int | None) -> Arena:
+        return Arena(_HostMemory(self._memory, max_bytes or _DEFAULT_BYTES))
+
+
+class _HostMemory:
+    """Serves one launch. The system gives it pages only as they are written."""
+
+    def __init__(self, memory: cpu.Memory, nbytes: int) -> None:
+        self._data, self.nbytes = np.zeros(nbytes, np.uint8), nbytes
+        self.address = memory.map(self._data, "the probe's maps")
+
+    def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
+        return self._data[offset : offset + nbytes].copy()
+
+    def clear(self, offset: int, nbytes: int) -> None:
+        self._data = np.zeros(self.nbytes, np.uint8)

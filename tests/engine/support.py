@@ -1,0 +1,47 @@
+"""Run kernels under a probe, and sum up their records."""
+
+import numpy as np
+
+import neutrino_lab as lab
+
+PTX_HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
+
+
+def probed(launch, *args, probe="dmat", **options):
+    """The one launch that `launch(*args)` makes, which must have been probed."""
+    with lab.profile(probe, **options) as trace:
+        launch(*args)
+    assert trace.launches.status.tolist() == ["probed"], trace
+    return trace[0]
+
+
+def counts(launch):
+    """Requests, sectors and bytes, by Nsight Compute's names, from the flat records."""
+    records, found = launch.records("dmat"), {}
+    for kind in ("load", "store"):
+        rows = records[records.kind == kind]
+        requests = rows[["grid", "warp", "event"]]
+        found[f"{kind}_requests"] = len(requests.drop_duplicates())
+        found[f"{kind}_sectors"] = len(requests.assign(sector=rows.addr // 32).drop_duplicates())
+        found[f"{kind}_bytes"] = int(rows["nbytes"].sum())
+    return found
+
+
+def total_bytes(launch):
+    """Loaded, stored and atomic bytes, for launches whose flat records would be too large."""
+    totals = np.zeros(3, np.int64)
+    for batch in launch.batches("dmat", ["kind", "nbytes"]):
+        np.add.at(totals, batch.fields["kind"], (batch.fields["nbytes"] * batch.active).sum(1))
+    return totals.tolist()
+
+
+def by_thread(launch):
+    """Each thread's accesses in order, as (kind, offset, bytes). Offsets count from the lowest."""
+    records = launch.records("dmat")
+    origin = records.addr.min()
+    thread = records.grid * int(np.prod(launch.block_dim)) + records.warp * 32 + records.lane
+    found = {}
+    offsets = (records.addr - origin).tolist()
+    for key, *access in zip(thread.tolist(), records.kind, offsets, records["nbytes"], strict=True):
+        found.setdefault(key, []).append(tuple(access))
+    return found

@@ -1,0 +1,32 @@
+import pytest
+
+from neutrino_lab.engine import cache, interrupts
+from neutrino_lab.engine.cuda import attachment, cupti, driver
+from neutrino_lab.engine.ptx import assembler, building
+from tests.gpu import support
+from tests.hook.fake_cupti import FakeCupti
+from tests.hook.fake_driver import PTX_OF, FakeDriver
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    """The real hook over a fake driver and CUPTI. No test may end in a call that would hang."""
+    fake = FakeDriver(FakeCupti())
+    connected, loaded, assemble = driver.Driver(fake), cupti.Cupti(fake.cupti), assembler.assemble
+
+    def assemble_and_remember(ptx, *args):
+        PTX_OF[binary := assemble(ptx, *args)] = ptx
+        return binary
+
+    monkeypatch.setattr(driver, "connect", lambda: connected)
+    monkeypatch.setattr(cupti, "load", lambda: loaded)
+    monkeypatch.setattr(assembler, "assemble", assemble_and_remember)
+    monkeypatch.setattr(building, "assemble", assemble_and_remember)
+    monkeypatch.setattr(attachment, "_leftovers", [])
+    monkeypatch.setattr(cache, "_recent", {})
+    monkeypatch.setattr(interrupts, "PATIENCE_SECONDS", 1.0)
+    monkeypatch.setenv("NEUTRINO_CACHE", str(tmp_path / "cache"))
+    support.start()
+    yield fake
+    assert fake.hangs == []
+    assert fake.cupti.callback is None
