@@ -4,7 +4,6 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from neutrino_lab.probes.ir import FALSE, TRUE, Const, Node, Op, Rarely, Reg, Value, wrap
 from neutrino_lab.probes.schema import Type
@@ -40,8 +39,7 @@ class Builder:
             self.nodes.append(Op(name, None, args, guard))
 
     def assign(self, state: Reg, value: Value | int, guard: Value = TRUE) -> None:
-        if guard != FALSE:
-            self.nodes.append(Op("mov", state, (_typed(value, state.type),), guard))
+        self.nodes.append(Op("mov", state, (self.select(guard, value, state),)))
 
     def binary(self, name: str, left: Value, right: Value | int) -> Value:
         right = _typed(right, Type.U32 if name in ("shl", "shr") else left.type)
@@ -116,18 +114,12 @@ class Builder:
         return self.op("offset", Type.U64, address, count, Const(stride, Type.U32))
 
     @contextmanager
-    def rarely(self, condition: Value, *, may_branch: bool) -> Iterator[None]:
-        """Run what is emitted within only if `condition`: behind a branch, or else predicated."""
+    def rarely(self, condition: Value) -> Iterator[None]:
+        """Branch around what is emitted within, unless `condition`."""
         outer = self.take()
         yield
-        body = [node for node in self.take() if isinstance(node, Op)]
-        self.nodes = outer
-        if may_branch:
-            self.nodes.append(Rarely(condition, tuple(body)))
-            return
-        for op in body:
-            guard = self.both(condition, op.guard) if op.has_effect else op.guard
-            self.nodes.append(replace(op, guard=guard))
+        body = tuple(node for node in self.take() if isinstance(node, Op))
+        self.nodes = [*outer, Rarely(condition, body)]
 
 
 def u32(value: int) -> Const:

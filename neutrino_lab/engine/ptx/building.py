@@ -44,15 +44,13 @@ class Build:
     def run(self) -> tuple[Rewritten, Cubin]:
         """A cubin does not say whether it was built with fusion, so both ways are tried."""
         functions = [function.name for function in self._code.reach.functions]
-        for branches, options in ((True, ()), (False, ()), (True, ("--fmad=false",))):
-            rewritten = rewrite(
-                self._code, self._probe, whole_warps=self._target.whole_warps, branches=branches
-            )
-            lines = rewritten.contractible_lines
-            probed = self._fit(rewritten.edits, ("-lineinfo", *options) if lines else ())
-            if not lines or rounds_alike(
-                probed, self.original, lambda: self._with_lines, functions, lines
-            ):
+        rewritten = rewrite(self._code, self._probe, whole_warps=self._target.whole_warps)
+        lines = rewritten.contractible_lines
+        if not lines:
+            return rewritten, self._fit(rewritten.edits, ())
+        for options in (("-lineinfo",), ("-lineinfo", "--fmad=false")):
+            probed = self._fit(rewritten.edits, options)
+            if rounds_alike(probed, self.original, lambda: self._with_lines, functions, lines):
                 return rewritten, probed
         raise InstrumentError(
             "With a probe, the assembler would fuse other products and sums, which changes "

@@ -14,7 +14,7 @@ from neutrino_lab.engine.ptx.uniformity import WAITS
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
 from neutrino_lab.probes.ir import TRUE, Node, Reg, Value, wrap
-from neutrino_lab.probes.passes import Lowering, Shape, Visit
+from neutrino_lab.probes.passes import Fragment, Lowering, Shape, Visit
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.ptx_syntax import Immediate, Instruction, Name
 from neutrino_lab.ptx_syntax.flow import Block
@@ -149,9 +149,12 @@ class FragmentMaker:
         uniform: bool = False,
     ) -> None:
         self._end_run()
-        place = self._plan.place(at, position)
-        code = self._lowering.note(maps, key, self._emit.add(*terms), place, uniform=uniform)
-        self._fragments.inserted.append((position, code))
+        value, place = self._emit.add(*terms), self._plan.place(at)
+        self._insert(position, self._lowering.note(maps, key, value, place, uniform=uniform))
+
+    def _insert(self, position: int, fragment: Fragment) -> None:
+        later = self._plan.contractions.next_gap(position)
+        self._fragments.inserted += [(position, fragment.at_site), (later, fragment.recording)]
 
     def _site(self, site: Site) -> None:
         """Inputs are copied before the instruction, which may overwrite their registers."""
@@ -180,8 +183,7 @@ class FragmentMaker:
         inputs[ir.SITE] = u32(self._numbers[instruction])
         for before, position in ((True, instruction.start), (False, instruction.end)):
             hooks = tuple(hook for hook in site.hooks if hook.before == before)
-            place = plan.place(instruction, position)
-            visit = Visit(hooks, place, inputs, guard, frozenset(uniform), shape)
+            visit = Visit(hooks, plan.place(instruction), inputs, guard, frozenset(uniform), shape)
             self._run.append((position, emit.take(), visit))
 
     def _size(self, access: Access, instruction: Instruction) -> tuple[Value, Name | None]:
@@ -226,8 +228,8 @@ class FragmentMaker:
     def _end_run(self) -> None:
         if self._run:
             fragments = self._lowering.run([visit for _, _, visit in self._run])
-            for (position, setup, _), code in zip(self._run, fragments, strict=True):
-                self._fragments.inserted.append((position, setup + code))
+            for (position, setup, _), fragment in zip(self._run, fragments, strict=True):
+                self._insert(position, replace(fragment, at_site=setup + fragment.at_site))
         self._run, self._guards = [], {}
 
 

@@ -24,13 +24,11 @@ class Site:
 
 class FunctionPlan:
     def __init__(
-        self, module: Module, function: Function, probe: Probe, *, whole_warps: bool, branches: bool
+        self, module: Module, function: Function, probe: Probe, *, whole_warps: bool
     ) -> None:
-        """With `branches` false, all inserted code is predicated."""
         self.function = function
         self.flow = Dataflow(function)
-        self.contractions = Contractions(function)
-        self._branches = branches
+        self.contractions = Contractions(self.flow)
         self._uniformity = Uniformity(
             self.flow, set(module.variables), starts_converged=whole_warps and function.is_entry
         )
@@ -42,15 +40,14 @@ class FunctionPlan:
                     self.sites[instruction] = Site(instruction, access, hooks)
         self.exits = list(self._find_exits())
 
-    def place(self, instruction: Instruction, position: int) -> Place:
+    def place(self, instruction: Instruction) -> Place:
         return Place(
             self._uniformity.is_converged(self.flow.block_of[instruction]),
             self.flow.repeats(instruction),
-            self._branches and self.contractions.may_branch(position),
         )
 
     def exit_place(self, instruction: Instruction) -> Place:
-        place = self.place(instruction, instruction.start)
+        place = self.place(instruction)
         is_shared = not instruction.guard or self.is_uniform(instruction.guard, instruction)
         return replace(place, converged=place.converged and is_shared)
 

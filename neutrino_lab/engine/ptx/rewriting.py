@@ -74,11 +74,11 @@ def excerpt(module: Module, kernel: str) -> Excerpt:
     return Excerpt(parse(edits.apply(keep_lines=True)), kernel) if open_ended else found
 
 
-def rewrite(code: Excerpt, probe: Probe, *, whole_warps: bool, branches: bool = True) -> Rewritten:
+def rewrite(code: Excerpt, probe: Probe, *, whole_warps: bool) -> Rewritten:
     """`whole_warps` promises that the block size is a multiple of the warp size."""
     module, emit = code.module, Builder()
     plans = [
-        FunctionPlan(module, function, probe, whole_warps=whole_warps, branches=branches)
+        FunctionPlan(module, function, probe, whole_warps=whole_warps)
         for function in code.reach.functions
         if function.body_start is not None
     ]
@@ -158,7 +158,7 @@ def _divergent_hooks(plans: list[FunctionPlan], probe: Probe, whole_warps: bool)
         hook
         for plan in plans
         for instruction, site in plan.sites.items()
-        if not plan.place(instruction, instruction.start).converged
+        if not plan.place(instruction).converged
         for hook in site.hooks
     }
     leave_apart = any(not plan.exit_place(each).converged for plan in plans for each in plan.exits)

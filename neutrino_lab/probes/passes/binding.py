@@ -6,6 +6,7 @@ from neutrino_lab.probes.builder import COMPARISONS
 from neutrino_lab.probes.ir import ADDRESS, TRUE, Const, Hook, Op, Reg, Save, Value
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Place, Shape, Visit
+from neutrino_lab.probes.schema import Type
 
 _BINARY = {*COMPARISONS, "add", "sub", "mul", "and", "or", "xor", "min", "max", "shl", "shr"}
 _UNIFORM_READS = {"clock", "time", "sm", "block", "block_threads"}
@@ -28,19 +29,21 @@ class Facts:
 
 @dataclass(frozen=True)
 class BoundSave:
+    """`clock` is read at the site, in case the record needs a stamp and no field gives one."""
+
     save: Save
     place: Place
     facts: Facts
+    clock: Value
 
 
-def bind(lanes: Lanes, visit: Visit, start_clock: Reg) -> list[Op | BoundSave]:
+def bind(lanes: Lanes, visit: Visit, start_clock: Reg) -> list[BoundSave]:
+    """Emit all that the hooks compute, and return their saves."""
     facts = Facts(set(visit.uniform))
     if visit.shape:
         facts.shapes[visit.inputs[ADDRESS]] = visit.shape
-    bound: list[Op | BoundSave] = []
-    for hook in visit.hooks:
-        bound += _HookBinder(lanes, visit, facts, start_clock).bind(hook)
-    return bound
+    binders = ((_HookBinder(lanes, visit, facts, start_clock), hook) for hook in visit.hooks)
+    return [save for binder, hook in binders for save in binder.bind(hook)]
 
 
 class _HookBinder:
@@ -49,7 +52,7 @@ class _HookBinder:
         self._visit, self._facts, self._start_clock = visit, facts, start_clock
         self._values: dict[Value, Value] = dict(visit.inputs.items())
 
-    def bind(self, hook: Hook) -> list[Op | BoundSave]:
+    def bind(self, hook: Hook) -> list[BoundSave]:
         emit, site_guard = self._emit, self._visit.guard
         # A warp-level hook keeps its registers in step across the lanes that run it.
         updates = site_guard
@@ -57,7 +60,7 @@ class _HookBinder:
         if writes_state and hook.level == "warp" and not self._facts.is_uniform(site_guard):
             updates = self._lanes.any(site_guard)
 
-        bound: list[Op | BoundSave] = []
+        bound: list[BoundSave] = []
         for node in hook.body:
             args = tuple(self._values.get(arg, arg) for arg in node.args)
             guard = self._values.get(node.guard, node.guard)
@@ -65,12 +68,13 @@ class _HookBinder:
                 save = Save(
                     node.map, args, self._learn(emit.both(site_guard, guard), site_guard, guard)
                 )
-                bound += [*self._ops(), BoundSave(save, self._visit.place, self._facts)]
+                clock = emit.op("clock", Type.U64)
+                bound.append(BoundSave(save, self._visit.place, self._facts, clock))
             elif node.result and node.result.home == "state":
                 emit.assign(node.result, args[0], emit.both(updates, guard))
             elif node.result:
                 self._values[node.result] = self._learn(self._compute(node, args), *args)
-        return bound + self._ops()
+        return bound
 
     def _compute(self, node: Op, args: tuple[Value, ...]) -> Value:
         emit, facts, name = self._emit, self._facts, node.name
@@ -95,6 +99,3 @@ class _HookBinder:
         if made_from and all(map(self._facts.is_uniform, made_from)) and value != TRUE:
             self._facts.uniform.add(value)
         return value
-
-    def _ops(self) -> list[Op]:
-        return [node for node in self._emit.take() if isinstance(node, Op)]

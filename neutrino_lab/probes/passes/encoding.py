@@ -76,11 +76,11 @@ class Record:
         sizes = [self.emit.select(present, cells, 0) for _, cells, present in self.extras]
         return self.emit.add(self._form_cells, *sizes)
 
-    def write_head(self, room: Room, clock: Value | None, payload: Sequence[Value]) -> None:
+    def write_head(self, room: Room, clock: Value, payload: Sequence[Value]) -> None:
         emit, form = self.emit, self.form
         flags = [emit.select(present, flag, 0) for flag, _, present in self.extras]
         tag = emit.add(self._number, *flags)
-        words = [*(stamp(emit, clock, tag) if clock else [tag]), *payload]
+        words = [*(stamp(emit, clock, tag) if form.stamped else [tag]), *payload]
         if form.mask_word:
             words += emit.words(self.mask.bits)
         if not form.strides_word:
@@ -142,11 +142,9 @@ class Note(Record):
             self._number = emit.select(is_long, self._number, short)
             self._form_cells = emit.select(is_long, self._form_cells, short_cells)
 
-    def write(self, room: Room) -> None:
+    def write(self, room: Room, clock: Value) -> None:
         emit, lane = self.emit, self.lanes.lane
-        self.write_head(
-            room, emit.op("clock", Type.U64) if self.form.stamped else None, self._words
-        )
+        self.write_head(room, clock, self._words)
         if not self.form.strides_word:
             return
         is_one_bit = emit.both(emit.binary("eq", self._lower_lane, 0), emit.binary("ne", lane, 0))

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from neutrino_lab.probes.builder import Builder
-from neutrino_lab.probes.ir import ADDRESS, Hook, Node, Op, Probe, Reg, Save, Value
+from neutrino_lab.probes.ir import ADDRESS, Hook, Node, Probe, Reg, Save, Value
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes.binding import BoundSave, bind
 from neutrino_lab.probes.passes.buffer import Buffer
 from neutrino_lab.probes.passes.encoding import stamp
 from neutrino_lab.probes.passes.lanes import Lanes
-from neutrino_lab.probes.passes.places import Place, Visit
+from neutrino_lab.probes.passes.places import Fragment, Place, Visit
 from neutrino_lab.probes.passes.saving import MapWriter
 from neutrino_lab.probes.passes.stream import Stream
 from neutrino_lab.probes.schema import Type
@@ -66,9 +66,8 @@ class Lowering:
             writer.stream.open(lanes, header)
             if writer.count:
                 emit.assign(writer.count, 0)
-        opening = emit.take()
         visit = Visit(self.kernel_hooks(before=True), Place(converged, repeats=False))
-        return opening + self.run([visit])[0]
+        return self._whole(visit)
 
     def epilogue(self, place: Place) -> list[Node]:
         """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
@@ -76,43 +75,36 @@ class Lowering:
         place = replace(place, repeats=False)
         if hooks and place.converged:
             emit.effect("sync", self._lanes(converged=True).members)
-        code = emit.take()
-        code += self.run([Visit(tuple(h for h in hooks if h.level == "thread"), place)])[0]
+        code = self._whole(Visit(tuple(hook for hook in hooks if hook.level == "thread"), place))
         visit = Visit(tuple(hook for hook in hooks if hook.level == "warp"), place)
         if visit.hooks and not place.converged:
             are_last = self._are_last()
             visit = replace(visit, guard=are_last, uniform=frozenset([are_last]))
-            code += emit.take()
-        return code + self.run([visit])[0]
+        return code + self._whole(visit)
 
     def kernel_hooks(self, *, before: bool) -> tuple[Hook, ...]:
         return tuple(
             hook for hook in self._probe.hooks if KERNEL in hook.positions and hook.before == before
         )
 
-    def run(self, visits: Sequence[Visit]) -> list[list[Node]]:
+    def run(self, visits: Sequence[Visit]) -> list[Fragment]:
         """A fragment for each visit, where the same lanes run them all, in order.
 
         A guard that visits share must keep its value from the first to the last.
         """
         emit, lanes = self._emit, self._lanes(visits[0].place.converged)
         lanes.is_leader  # noqa: B018 (every visit shares it, so it goes in the first fragment)
-        opening = emit.take()
-        bound = [bind(lanes, visit, self._start_clock) for visit in visits]
+        bound = [(bind(lanes, visit, self._start_clock), emit.take()) for visit in visits]
         queues: dict[str, list[BoundSave]] = defaultdict(list)
-        for save in (node for nodes in bound for node in nodes if isinstance(node, BoundSave)):
-            queues[save.save.map].append(save)
+        for each in (each for saves, _ in bound for each in saves):
+            queues[each.save.map].append(each)
 
-        emit.nodes += opening
         fragments = []
-        for nodes in bound:
-            for node in nodes:
-                if isinstance(node, Op):
-                    emit.nodes.append(node)
-                else:
-                    self._writers[node.save.map].save(lanes, queues[node.save.map])
-                    queues[node.save.map].pop(0)
-            fragments.append(emit.take())
+        for saves, at_site in bound:
+            for name in (each.save.map for each in saves):
+                self._writers[name].save(lanes, queues[name])
+                queues[name].pop(0)
+            fragments.append(Fragment(at_site, emit.take()))
         return fragments
 
     def maps_with_addresses(self, hooks: Iterable[Hook]) -> set[str]:
@@ -128,13 +120,20 @@ class Lowering:
 
     def note(
         self, maps: set[str], key: Hashable, value: Value, place: Place, *, uniform: bool = False
-    ) -> list[Node]:
+    ) -> Fragment:
         """Record each lane's `value` under `key`, for a later `Shape`. This ends a run."""
-        lanes = self._lanes(place.converged)
+        emit, lanes = self._emit, self._lanes(place.converged)
+        value, clock = emit.op("mov", value.type, value), emit.op("clock", Type.U64)
+        at_site = emit.take()
         for name, writer in self._writers.items():
             if name in maps:
-                writer.note(lanes, key, value, place, uniform)
-        return self._emit.take()
+                writer.note(lanes, key, value, place, clock, uniform)
+        return Fragment(at_site, emit.take())
+
+    def _whole(self, visit: Visit) -> list[Node]:
+        """The code of one visit, after what has been emitted so far."""
+        (fragment,) = self.run([visit])
+        return fragment.at_site + fragment.recording
 
     def _lanes(self, converged: bool) -> Lanes:
         return Lanes(self._emit, self._warp_size, converged)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
-from neutrino_lab.probes.ir import TRUE, Hook, Reg, Value
+from neutrino_lab.probes.ir import TRUE, Hook, Node, Reg, Value
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,17 @@ class Place:
     converged: bool = False
     #: A thread may come here more than once.
     repeats: bool = True
-    #: A branch here cannot change how the assembler rounds the kernel's arithmetic.
-    may_branch: bool = True
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """`at_site` neither branches nor touches memory.
+
+    `recording` does, and may go at any later point of the basic block, keeping its order.
+    """
+
+    at_site: list[Node]
+    recording: list[Node]
 
 
 @dataclass(frozen=True)

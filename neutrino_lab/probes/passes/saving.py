@@ -22,7 +22,7 @@ class Plan:
     """How one save is stored: its form, the values of its payload, and those that need a note."""
 
     form: Form
-    clock: Value | None
+    clock: Value
     #: Each value, and whether it must come from the first active lane and not the leader.
     payload: tuple[tuple[Value, bool], ...]
     noted: tuple[tuple[Hashable, Value], ...]
@@ -47,14 +47,14 @@ class MapWriter:
         forms = tuple(self._forms.numbers)
         return MapLayout(self.schema, warp_size, forms, cells, self.stream.grows, bool(self.count))
 
-    def note(self, lanes: Lanes, key: Hashable, value: Value, place: Place, uniform: bool) -> None:
+    def note(
+        self, lanes: Lanes, key: Hashable, value: Value, place: Place, clock: Value, uniform: bool
+    ) -> None:
         stamped = self.stream.diverges and place.repeats
         note = Note(lanes, self._forms, key, value, uniform=uniform, stamped=stamped)
         self._expect(note, place)
-        room = self.stream.reserve(
-            lanes, note.cells(), u32(0), may_branch=place.may_branch, for_all=True
-        )
-        note.write(room)
+        room = self.stream.reserve(lanes, note.cells(), u32(0), for_all=True)
+        note.write(room, clock)
 
     def save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         """Write the first of `saves`. The others are those of this map that follow in the run."""
@@ -70,8 +70,7 @@ class MapWriter:
                 first = lanes.lowest(record.mask.bits)
                 words = [lanes.shuffle(word, first) for word in words]
             payload += words
-        clock = plan.clock or (emit.op("clock", Type.U64) if plan.form.stamped else None)
-        record.write_head(room, clock, payload)
+        record.write_head(room, plan.clock, payload)
 
     def _reserve(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         """Find room at once for as many saves as share the first one's guard."""
@@ -99,7 +98,6 @@ class MapWriter:
             lanes,
             emit.select(present, starts[-1], 0),
             emit.select(present, emit.binary("mul", each, len(plans)), 0),
-            may_branch=first.place.may_branch,
             for_all=bool(notes),
         )
         granted = emit.both(room.granted, present)
@@ -107,7 +105,7 @@ class MapWriter:
             Room(emit.offset(room.address, start, CELL_BYTES), granted) for start in starts[:-1]
         ]
         for note, note_room in zip(notes, rooms[1:], strict=False):
-            note.write(note_room)
+            note.write(note_room, first.clock)
         self._pending = list(zip(records, rooms, plans, strict=False))
 
     def _mask(self, lanes: Lanes, bound: BoundSave) -> tuple[Mask, Value]:
@@ -176,7 +174,7 @@ class MapWriter:
             word += source.bits // 32
             sources.append(source)
         form = Form(0, stamped, attached=len(noted), sources=tuple(sources))
-        return Plan(form, clock, tuple(payload), tuple(noted))
+        return Plan(form, clock or bound.clock, tuple(payload), tuple(noted))
 
     def _can_stamp(self, field: Field, value: Value, bound: BoundSave) -> bool:
         """Streams are merged by their stamps, so there a stamp must be read at the site."""

@@ -61,9 +61,7 @@ class Stream:
             emit.assign(self._end, emit.select(owns_slab, emit.add(start, cells), _NO_CHUNK))
         emit.assign(self._at, emit.select(owns_slab, emit.add(start, 1), _NO_CHUNK))
 
-    def reserve(
-        self, lanes: Lanes, cells: Value, records: Value, *, may_branch: bool, for_all: bool
-    ) -> Room:
+    def reserve(self, lanes: Lanes, cells: Value, records: Value, *, for_all: bool) -> Room:
         """Take `cells` cells, or count `records` as dropped."""
         emit, granted = self._emit, TRUE
         owner, at = lanes.is_leader, self._at
@@ -77,7 +75,7 @@ class Stream:
             is_short = lanes.any(emit.select(owner, is_short, emit.binary("eq", self._end, _FULL)))
         else:
             owner = TRUE
-        with emit.rarely(is_short, may_branch=may_branch):
+        with emit.rarely(is_short):
             self._take_chunk(lanes, cells, records, owner)
         cursor = lanes.shuffle(at, lanes.leader) if self.diverges and for_all else at
         unclassed = emit.binary("shl", cursor, 2)
