@@ -191,6 +191,22 @@ def a_cluster_launch():
     assert read(values, 256)[128::32].tolist() == [1, 0, 3, 2]
 
 
+def a_warp_specialised_kernel():
+    import torch
+
+    from tests.gpu.hopper import specialised_product
+
+    a, b = torch.randn(2, 512, 512, device="cuda", dtype=torch.half)
+    plain = specialised_product(a, b)
+    torch.testing.assert_close(plain, a @ b, atol=0.1, rtol=0.01)
+    print("The unprobed kernel is right.", flush=True)
+    with lab.profile(["dmat", "block_sched"], kernel="product") as trace:
+        out = specialised_product(a, b)
+    assert torch.equal(out, plain)
+    assert "setmaxnreg" in trace[0].code.assembly
+    assert (trace[0].warps("block_sched").event_count == 1).all()
+
+
 def arguments_in_extra():
     driver = start()
     source = 'extern "C" __global__ void fill(char low, int* p, int high) { *p = low + high; }'
@@ -266,9 +282,10 @@ def torch_profiler_before_and_after():
         return trace.launches.duration_us.median()
 
     times = [theirs(), ours(exclude="increment"), theirs(), theirs(), ours(exclude="increment")]
-    times += [ours(), theirs()]
-    print("median microseconds:", times)
-    assert max(times) < 1.25 * min(times)
+    with_probe, after = ours(), theirs()
+    print("median microseconds:", times, with_probe, after)
+    assert max(*times, after) < 1.1 * min(*times, after)
+    assert 0.9 * after < with_probe < 2 * after
     with torch.profiler.profile():
         try:
             ours()

@@ -180,7 +180,7 @@ def test_a_tma_kernel_runs_and_says_what_is_not_recorded(torch):
     @triton.jit
     def product(a, b, c, K: tl.constexpr):
         total = tl.zeros((128, 128), tl.float32)
-        for k in tl.range(0, K, 64, warp_specialize=True):
+        for k in range(0, K, 64):
             total = tl.dot(a.load([0, k]), b.load([0, k]).T, total)
         tl.store(c + tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128), total)
 

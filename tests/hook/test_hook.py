@@ -267,3 +267,10 @@ def test_missing_cupti_is_named(monkeypatch):
     monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", missing)
     with pytest.raises(lab.SetupError, match="pip install nvidia-cuda-cupti"):
         cupti.load.__wrapped__()
+
+
+def test_records_larger_than_the_staging_buffer_arrive_whole(gpu, increment):
+    values = zeros(1 << 22)
+    found = probed(launch, increment, 1 << 14, 256, values)
+    addresses = np.concatenate([batch.fields["addr"][::2] for batch in found.batches("dmat")])
+    np.testing.assert_array_equal(addresses.ravel(), values + 4 * np.arange(1 << 22))

@@ -1,7 +1,8 @@
 """Device memory for records, and the way from there to the host."""
 
+import contextlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -12,8 +13,9 @@ from neutrino_lab.errors import InstrumentError
 
 _DEFAULT_BYTES = 2 << 30
 _DEFAULT_SHARE = 8
-_PIECE_BYTES = 4 << 20
-_PAGE_BYTES = 4096
+_PIECE_BYTES = 2 << 20
+_MOST_THREADS = 12
+_ALL_CONTEXTS = 1
 
 
 class DeviceMemory:
@@ -34,13 +36,25 @@ class DeviceMemory:
         self.clear(0, self.nbytes)
 
     def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
-        """Fresh pages cost more than the copy, so other threads fault them in ahead of it."""
+        """Fresh pages cost more than the transfer, so several threads fill them from staging."""
         data = np.empty(nbytes, np.uint8)
-        pieces = [data[start : start + _PIECE_BYTES] for start in range(0, nbytes, _PIECE_BYTES)]
-        for piece in _threads().map(_touched, pieces) if len(pieces) > 1 else pieces:
-            source = self.address + offset + piece.ctypes.data - data.ctypes.data
-            self._driver.cuMemcpyDtoHAsync(piece.ctypes.data, source, len(piece), self._stream)
-        self._driver.cuStreamSynchronize(self._stream)
+        if nbytes <= _PIECE_BYTES:
+            self._copy(data, offset)
+            return data
+        staging, threads = _staging()
+        with contextlib.suppress(DriverError):
+            # It stays pinned for as long as the context lives. Unpinned, it is only slower.
+            self._driver.cuMemHostRegister(staging.ctypes.data, staging.nbytes, _ALL_CONTEXTS)
+        copies: list[Future[None]] = []
+        for number, start in enumerate(range(0, nbytes, _PIECE_BYTES)):
+            if number >= len(staging):
+                copies[number - len(staging)].result()
+            piece = data[start : start + _PIECE_BYTES]
+            staged = staging[number % len(staging), : len(piece)]
+            self._copy(staged, offset + start)
+            copies.append(threads.submit(np.copyto, piece, staged))
+        for copy in copies:
+            copy.result()
         return data
 
     def clear(self, offset: int, nbytes: int) -> None:
@@ -52,12 +66,12 @@ class DeviceMemory:
         self._driver.cuStreamDestroy(self._stream)
         self._driver.cuMemFree(self.address)
 
-
-def _touched(piece: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    piece[::_PAGE_BYTES] = 0
-    return piece
+    def _copy(self, to: NDArray[np.uint8], offset: int) -> None:
+        self._driver.cuMemcpyDtoHAsync(to.ctypes.data, self.address + offset, len(to), self._stream)
+        self._driver.cuStreamSynchronize(self._stream)
 
 
 @cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))), "neutrino-pages")
+def _staging() -> tuple[NDArray[np.uint8], ThreadPoolExecutor]:
+    count = max(2, min(_MOST_THREADS, len(os.sched_getaffinity(0))))
+    return np.empty((count, _PIECE_BYTES), np.uint8), ThreadPoolExecutor(count, "neutrino-copy")
