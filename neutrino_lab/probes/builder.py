@@ -29,9 +29,9 @@ class Builder:
         nodes, self.nodes = self.nodes, []
         return nodes
 
-    def op(self, name: str, result: Type, *args: Value, guard: Value = TRUE) -> Reg:
+    def op(self, name: str, result: Type, *args: Value, guard: Value = TRUE, text: str = "") -> Reg:
         reg = Reg(next(self._names), result)
-        self.nodes.append(Op(name, reg, args, guard))
+        self.nodes.append(Op(name, reg, args, guard, text))
         return reg
 
     def effect(self, name: str, *args: Value, guard: Value = TRUE) -> None:

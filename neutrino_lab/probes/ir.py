@@ -41,17 +41,31 @@ ADDRESS = Reg("addr", Type.U64, "input")
 BYTES = Reg("bytes", Type.U32, "input")
 SITE = Reg("site", Type.U32, "input")
 KIND = Reg("kind", Type.U32, "input")
+#: The bytes of an access lie in `ROWS` equal rows, `PITCH` bytes apart. Only a TMA copy has more
+#: than one, and it has 0 where its shape is unknown.
+ROWS = Reg("rows", Type.U32, "input")
+PITCH = Reg("pitch", Type.U64, "input")
+#: The bits of the instruction's result and of its other operands, extended with zeros.
+OUT = Reg("out", Type.U64, "input")
+OPERANDS = tuple(Reg(f"in{number}", Type.U64, "input") for number in (1, 2, 3, 4))
+PREDICATE = Reg("predicate", Type.PRED, "input")
+FLOPS = Reg("flops", Type.U32, "input")
+INSTRUCTIONS = Reg("instructions", Type.U32, "input")
+REGION = Reg("region", Type.U32, "input")
 
 #: Operations that act on memory or on the warp even when nothing reads their result.
-EFFECTS = frozenset({"store", "atomic_add", "sync"})
+EFFECTS = frozenset({"store", "atomic_add", "atomic_max", "atomic_cas", "sync", "wait"})
 
 
 @dataclass(frozen=True)
 class Op:
+    """The operation `ptx` is opaque. Its `text` has {d} for the result and {0}... for `args`."""
+
     name: str
     result: Reg | None
     args: tuple[Value, ...] = ()
     guard: Value = TRUE
+    text: str = ""
 
     @property
     def has_effect(self) -> bool:
@@ -59,7 +73,8 @@ class Op:
 
     def __str__(self) -> str:
         target = f"{self.result}: {self.result.type} = " if self.result else ""
-        return f"{target}{self.name} {', '.join(map(str, self.args))}".rstrip() + _when(self.guard)
+        name = f"{self.name}({self.text})" if self.text else self.name
+        return f"{target}{name} {', '.join(map(str, self.args))}".rstrip() + _when(self.guard)
 
 
 @dataclass(frozen=True)
@@ -93,13 +108,21 @@ Node = Op | Save | Rarely
 
 @dataclass(frozen=True)
 class Hook:
-    """One `@probe` function: code that runs before or after each of its tracepoints."""
+    """One `@probe` function: code that runs before or after each of its tracepoints.
+
+    If it is `predicated`, it runs only in the lanes where the instruction's predicate holds.
+    """
 
     name: str
     positions: tuple[str, ...]
     level: Level
     before: bool
     body: tuple[Op | Save, ...]
+    predicated: bool = True
+
+    @property
+    def inputs(self) -> set[Reg]:
+        return {reg for reg in all_reads(self.body) if reg.home == "input"}
 
     def __str__(self) -> str:
         when = "before" if self.before else "after"
@@ -111,13 +134,15 @@ class Hook:
 class Probe:
     """A compiled probe program. `print` shows its IR.
 
-    `sources` holds the text of each program that it was made from, by name.
+    `sources` holds the text of each program that it was made from, by name. `callbacks` are the
+    paths of the analysis scripts that they name.
     """
 
     sources: dict[str, str] = field(hash=False)
     maps: tuple[MapSchema, ...]
     registers: tuple[tuple[Reg, Const], ...]
     hooks: tuple[Hook, ...]
+    callbacks: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -129,9 +154,12 @@ class Probe:
     def __str__(self) -> str:
         lines = [f"register {reg}: {reg.type} = {initial}" for reg, initial in self.registers]
         for schema in self.maps:
-            lines.append(f"{schema.level} map {schema.name}, cap {schema.cap or 'dynamic'}:")
+            lines.append(
+                f"{schema.level} {schema.type} {schema.name}, cap {schema.cap or 'dynamic'}:"
+            )
             for each in schema.fields:
                 notes = ["per lane"] * each.per_lane + [each.unit] * bool(each.unit)
+                notes += [each.role] * (each.role != "value")
                 lines.append(f"    {each.name}: {', '.join([each.type, *notes])}")
         return "\n".join([*lines, *map(str, self.hooks)])
 

@@ -7,6 +7,11 @@ from enum import StrEnum
 from typing import Any, Literal
 
 Level = Literal["thread", "warp"]
+MapType = Literal["array", "ring", "hash"]
+#: What a hash map does with a field. The fields of other maps are values.
+Role = Literal["value", "key", "sum", "min", "max", "histogram"]
+#: A histogram counts values by their bit length: 0, 1, 2–3, 4–7 and so on.
+HISTOGRAM_BUCKETS = 65
 
 #: The values of `nl.kind`, in order.
 ACCESS_KINDS = ("load", "store", "atomic")
@@ -47,6 +52,8 @@ class Unit(StrEnum):
     BYTES = "bytes"
     SITE = "site"  # a row of `Launch.sites`
     KIND = "kind"  # an index into ACCESS_KINDS
+    REGION = "region"  # an index into `KernelCode.regions`
+    FLOPS = "flops"
 
 
 @dataclass(frozen=True)
@@ -55,22 +62,28 @@ class Field:
     type: Type
     per_lane: bool
     unit: Unit = Unit.NONE
+    role: Role = "value"
 
 
 @dataclass(frozen=True)
 class MapSchema:
-    """`cap` limits the records of each thread or warp, by `level`. None is no limit."""
+    """`cap` limits the records of each thread or warp, by `level`. None is no limit.
+
+    An array keeps the first records and a ring the latest. A hash map is one table for the whole
+    launch, with room for `cap` keys of at most 64 bits. Each thread or warp adds to it.
+    """
 
     name: str
     level: Level
     cap: int | None
     fields: tuple[Field, ...]
+    type: MapType = "array"
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> MapSchema:
         """The inverse of `dataclasses.asdict`."""
         fields = tuple(
-            Field(field["name"], Type(field["type"]), field["per_lane"], Unit(field["unit"]))
+            Field(**{**field, "type": Type(field["type"]), "unit": Unit(field["unit"])})
             for field in data["fields"]
         )
-        return cls(data["name"], data["level"], data["cap"], fields)
+        return cls(**{**data, "fields": fields})

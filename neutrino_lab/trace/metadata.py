@@ -38,6 +38,7 @@ class Site:
     assembly_line: int
     file: str | None = None
     line: int | None = None
+    region: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class KernelCode:
     """A probed kernel as it was at its launch. Launches of one kernel share this object.
 
     `assembly` and `registers` are the original's. `sources` maps each file of the line table
-    that could be read to its text.
+    that could be read to its text. `regions` are the names of its marked regions.
     """
 
     assembly: str
@@ -53,6 +54,7 @@ class KernelCode:
     sites: tuple[Site, ...]
     registers: int | None
     extra_registers: int | None
+    regions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class LaunchInfo:
 
     `reason` says why a launch was not probed and what to do, or what a probed launch leaves out.
     `duration_us` is None where the device's time is unknown, and on the CPU executor, which sets
-    `duration_steps`. A CUDA graph has no `grid_dim` or `block_dim`.
+    `duration_steps`. A CUDA graph has no `grid_dim` or `block_dim`. With a `sample` above 1, only
+    one block in that many was recorded: those of `probes.sampling.sampled_blocks`.
     """
 
     kernel: str
@@ -75,3 +78,4 @@ class LaunchInfo:
     reason: str = ""
     duration_us: float | None = None
     duration_steps: int | None = None
+    sample: int = 1

@@ -110,7 +110,9 @@ class _Program:
             raise syntax.error(where, "A probe needs a position.", 'Add pos="global", for example.')
         positions = tuple(dict.fromkeys(part.strip() for part in text.split(":")))
         for position in positions:
-            self._choice((position, where), tracepoints.POSITIONS)
+            self._choice(
+                (position.partition(".")[0], where), (*tracepoints.CLASSES, *tracepoints.OPCODES)
+            )
         registers = {name: reg for name, (reg, _) in self._registers.items()}
         body = compile_body(syntax, node.body, positions, self._maps, registers)
         level, before = self._choice(options["level"], _LEVELS), options["before"]

@@ -89,7 +89,7 @@ class _HookBinder:
             cycles = emit.binary("sub", args[0], self._start_clock)
             facts.elapsed[cycles] = args[0]
             return cycles
-        value = emit.op(name, node.result.type, *args)
+        value = emit.op(name, node.result.type, *args, text=node.text)
         if name in _UNIFORM_READS:
             facts.uniform.add(value)
             facts.readings[value] = name
