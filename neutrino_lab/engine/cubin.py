@@ -2,7 +2,9 @@
 
 import io
 import struct
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -14,6 +16,7 @@ from elftools.construct import ConstructError
 from elftools.dwarf.lineprogram import LineProgram
 from elftools.dwarf.structs import DWARFStructs
 from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import InstrumentError
@@ -25,7 +28,8 @@ _INSTRUCTION_BYTES = 16
 # Attributes of .nv.info sections.
 _FRAME_SIZE, _PARAMETER, _REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
 _SIZED_FORMAT = 4
-_DAMAGE = (ELFError, DWARFError, ConstructError, struct.error, ValueError, OverflowError)
+_PARSER_ERRORS = (ELFError, DWARFError, ConstructError, struct.error, zlib.error)
+_DAMAGE = (*_PARSER_ERRORS, ValueError, OverflowError, LookupError, AssertionError, MemoryError)
 
 
 def size_from_header(header: bytes) -> int | None:
@@ -48,19 +52,27 @@ class LineRow:
     line: int
 
 
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    """Sections are parsed on first use, so damage can show at any read."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InstrumentError(
+            f"This is not a cubin, or it is damaged ({error}). Build or copy it again."
+        ) from None
+
+
 class Cubin:
+    @_reporting_damage()
     def __init__(self, data: bytes) -> None:
         self.data = data
         size = size_from_header(data[:HEADER_BYTES])
-        try:
-            if size is None or size > len(data):
-                raise ValueError("no whole CUDA ELF file")
-            self._elf = ELFFile(io.BytesIO(data))
-            self._sections = {section.name: section for section in self._elf.iter_sections()}
-        except _DAMAGE as error:
-            raise InstrumentError(
-                f"This is not a cubin, or it is damaged ({error}). Build or copy it again."
-            ) from None
+        if size is None or size > len(data):
+            raise ValueError("no whole CUDA ELF file")
+        self._elf = ELFFile(io.BytesIO(data))
+        self._sections = {section.name: section for section in self._elf.iter_sections()}
+        self._line_tables: dict[str, dict[int | None, list[LineRow]]] = {}
 
     @property
     def capability(self) -> int:
@@ -83,6 +95,7 @@ class Cubin:
     def stack_bytes(self, name: str) -> int:
         return self._function_attribute(name, _FRAME_SIZE)
 
+    @_reporting_damage()
     def parameter_offsets(self, name: str) -> list[int]:
         return sorted(
             struct.unpack_from("<H", value, 6)[0]
@@ -90,6 +103,7 @@ class Cubin:
             if attribute in (_PARAMETER, _LARGE_PARAMETER)
         )
 
+    @_reporting_damage()
     def opcodes(self, name: str) -> NDArray[np.integer[Any]]:
         """The low nine bits of each instruction, which name it whatever its operands are."""
         words = np.frombuffer(self._data(f".text.{name}"), np.uint16)
@@ -105,7 +119,20 @@ class Cubin:
         return np.array([row.line for row in rows])[found]
 
     def source_lines(self, name: str) -> dict[int, tuple[str, int]]:
-        """The file and line behind each line of `ptx` that became an instruction."""
+        """The file and line behind each line of `ptx` that became an instruction.
+
+        A debug build keeps device functions apart from the kernel. Only kernels have parameters
+        in a constant bank.
+        """
+        functions = (key.removeprefix(".text.") for key in self._sections if key[:6] == ".text.")
+        callees = [each for each in functions if f".nv.constant0.{each}" not in self._sections]
+        return {
+            line: place
+            for function in (*callees, name)
+            for line, place in self._own_source_lines(function).items()
+        }
+
+    def _own_source_lines(self, name: str) -> dict[int, tuple[str, int]]:
         rows, ptx_rows = (
             self._line_table(each, name) for each in (".debug_line", ".nv_debug_line_sass")
         )
@@ -117,6 +144,7 @@ class Cubin:
             if index >= 0 and rows[index].line
         }
 
+    @_reporting_damage()
     def _data(self, section: str) -> bytes:
         return bytes(self._sections[section].data()) if section in self._sections else b""
 
@@ -124,6 +152,7 @@ class Cubin:
         section = self._sections.get(f".text.{name}")
         return section["sh_info"] & 0xFFFFFF if section else None
 
+    @_reporting_damage()
     def _function_attribute(self, name: str, wanted: int) -> int:
         symbol = self._symbol_index(name)
         pairs = (
@@ -142,21 +171,26 @@ class Cubin:
             at += 4 + size
 
     def _line_table(self, section: str, name: str) -> list[LineRow]:
-        """Each function has a sequence, and the relocations say whose each one is."""
+        """A table that cannot be read only costs the lines."""
+        if section not in self._line_tables:
+            self._line_tables[section] = {}
+            with suppress(*_DAMAGE):
+                sequences = _sequences(self._data(section))
+                self._line_tables[section] = dict(
+                    zip(self._owners(section), sequences, strict=False)
+                )
+        return self._line_tables[section].get(self._symbol_index(name), [])
+
+    def _owners(self, section: str) -> list[int]:
+        """Each function has a sequence of lines, and the relocations say whose each one is."""
         tables = (self._sections.get(prefix + section) for prefix in (".rela", ".rel"))
-        owners = sorted(
+        relocations = (
             (relocation["r_offset"], relocation["r_info_sym"])
             for table in tables
-            if table
+            if isinstance(table, RelocationSection)
             for relocation in table.iter_relocations()
         )
-        try:
-            sequences = list(_sequences(self._data(section)))
-        except (*_DAMAGE, IndexError):
-            return []
-        symbol = self._symbol_index(name)
-        pairs = zip(owners, sequences, strict=False)
-        return next((rows for (_, owner), rows in pairs if owner == symbol), [])
+        return [symbol for _, symbol in sorted(relocations)]
 
 
 def _sequences(data: bytes) -> Iterator[list[LineRow]]:

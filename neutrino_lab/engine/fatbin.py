@@ -29,7 +29,7 @@ class Entry:
             if self._flags & _LZ4:
                 return bytes(LZ4().decode(struct.pack("<I", self._size) + self._payload))
             return bytes(Zstd().decode(self._payload)) if self._flags & _ZSTD else self._payload
-        except (RuntimeError, struct.error) as error:
+        except (RuntimeError, ValueError, MemoryError, struct.error) as error:
             raise _damaged() from error
 
 

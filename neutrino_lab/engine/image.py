@@ -1,6 +1,7 @@
 """A module as the driver was given it, and the PTX that matches the code that runs."""
 
 import hashlib
+import re
 from functools import cached_property
 
 from neutrino_lab.engine import cubin, fatbin
@@ -12,13 +13,19 @@ NO_PTX = (
     "Its module carries no PTX for the code that runs. Build it with -lineinfo or with PTX for "
     "this GPU's architecture. If it is loaded from PTX, load it inside the cell."
 )
+_STARTS_AS_PTX = re.compile(r"(?:[\s\ufeff]+|//[^\n]*|/\*.*?\*/)*+\.version\b", re.DOTALL)
+
+
+def is_ptx(text: str) -> bool:
+    return _STARTS_AS_PTX.match(text) is not None
 
 
 class Image:
     """`machine_code` is the cubin that runs. `sources` has the text of files not on disk."""
 
     def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
-        self.ptx = ptx
+        # ptxas refuses other characters, even in comments.
+        self.ptx = ptx.removeprefix("\ufeff").encode("ascii", "replace").decode()
         self.machine_code = machine_code
         self.sources: dict[str, str] = {}
 
@@ -28,7 +35,7 @@ class Image:
     ) -> "Image":
         """Read PTX, a cubin or a fat binary, of which the driver made `running`, if given."""
         if isinstance(data, str):
-            return cls(data, running)
+            data = data.encode(errors="replace")
         if data.startswith(fatbin.MAGIC):
             return cls._from_fatbin(fatbin.entries(data), capability, running)
         if not data.startswith(cubin.MAGIC):
@@ -57,6 +64,11 @@ class Image:
             (entry for entry in entries if entry.capability <= capability),
             key=lambda entry: entry.capability,
         )
+        if entries and not fitting:
+            oldest = min(entry.capability for entry in entries)
+            raise InstrumentError(
+                f"The fat binary is for sm_{oldest} and later. Build it for sm_{capability} too."
+            )
         texts = [entry for entry in fitting if entry.is_ptx]
         cubins = [e for e in fitting if not e.is_ptx and e.capability // 10 == capability // 10]
         if cubins:
@@ -71,4 +83,10 @@ class Image:
 
 
 def _text(data: bytes) -> str:
-    return data.partition(b"\0")[0].decode(errors="replace")
+    text = data.partition(b"\0")[0].decode(errors="replace")
+    if not is_ptx(text):
+        raise InstrumentError(
+            f"The code is not PTX, a cubin or a fat binary: it starts with {data[:24]!r}. Pass the "
+            "contents of such a file, or lab.Kernel(source).ptx for CUDA C++."
+        )
+    return text
