@@ -109,10 +109,10 @@ def test_only_reachable_functions_must_be_supported():
 @pytest.mark.parametrize(
     ("directive", "change", "expected"),
     [
-        ("", {"grid": (0, 1, 1)}, "grid must be three integers"),
-        ("", {"grid": (1, 65536, 1)}, "grid must be three integers"),
-        ("", {"block": (1.5, 1, 1)}, "block must be three integers"),
-        ("", {"block": (64, 32, 1)}, "2048 threads, but k allows at most 1024"),
+        ("", {"grid": (0, 1, 1)}, "grid must be one to three integers"),
+        ("", {"grid": (1, 65536, 1)}, "grid must be one to three integers"),
+        ("", {"block": (1.5, 1, 1)}, "block must be one to three integers"),
+        ("", {"block": (64, 32, 1)}, "2048 threads. Use at most 1024"),
         (".maxntid 16, 1, 1", {}, "at most 16"),
         (".reqntid 128", {}, "compiled for block (128, 1, 1)"),
         ("", {"shared_bytes": 1 << 20}, "from 0 to 232448 bytes"),

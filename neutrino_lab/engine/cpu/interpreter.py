@@ -18,6 +18,7 @@ from neutrino_lab.engine.cpu.paths import Paths, Position, enter, following
 from neutrino_lab.engine.cpu.rendezvous import Rendezvous
 from neutrino_lab.engine.cpu.spinning import Spinners
 from neutrino_lab.engine.cpu.wave import Lanes, Wave
+from neutrino_lab.engine.demangling import demangle
 from neutrino_lab.errors import KernelError
 
 
@@ -145,7 +146,7 @@ class Interpreter:
     def _deadlock(self) -> KernelError:
         waiting = sorted(self._rendezvous.waiting.items())
         block = min(lanes.blocks[0] for _, lanes in waiting)
-        lines = [f"Deadlock in kernel {self._code.kernel.function.name}:"]
+        lines = [f"Deadlock in kernel {demangle(self._code.kernel.function.name)}:"]
         for position, lanes in waiting:
             ids = lanes.ids[lanes.blocks == block]
             if ids.size:

@@ -20,6 +20,7 @@ WINDOWS = {
     "const": 0x7D20_0000_0000,
     "param": 0x7D30_0000_0000,
 }
+_APART_START = 0x7B00_0000_0000
 FUNCTIONS_START = 0x7C00_0000_0000
 VARIABLES_START = 0x7E00_0000_0000
 _MAPPINGS_START = 0x7F00_0000_0000
@@ -110,14 +111,17 @@ class Memory:
     """The global memory of a launch."""
 
     def __init__(self) -> None:
-        self._space = AddressSpace(_MAPPINGS_START)
+        self._near, self._apart = AddressSpace(_MAPPINGS_START), AddressSpace(_APART_START)
 
     @property
     def buffers(self) -> list[Buffer]:
-        return self._space.buffers
+        return [*self._apart.buffers, *self._near.buffers]
 
-    def map(self, array: Array, name: str) -> int:
-        """Give a C-contiguous array's own bytes an address. `name` is for error messages."""
+    def map(self, array: Array, name: str, *, apart: bool = False) -> int:
+        """Give a C-contiguous array's own bytes an address. `name` is for error messages.
+
+        An array that lies `apart` is out of reach of an overrun of the others.
+        """
         if array.dtype.hasobject:
             raise KernelError(f"Cannot map {name}: it holds Python objects. Use a numeric dtype.")
         if not array.flags.c_contiguous:
@@ -125,7 +129,7 @@ class Memory:
                 f"Cannot map {name}: it is not C-contiguous. Use numpy.ascontiguousarray."
             )
         data = np.asarray(array).reshape(-1).view(np.uint8)
-        return self._space.add(name, "global", data).address
+        return (self._apart if apart else self._near).add(name, "global", data).address
 
 
 def _address(buffer: Buffer) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -18,6 +17,7 @@ from neutrino_lab.engine.cpu.schedule import Dim3, Shape
 from neutrino_lab.engine.cpu.values import Array
 from neutrino_lab.engine.cpu.variables import ModuleVariables
 from neutrino_lab.engine.cpu.wave import Wave
+from neutrino_lab.engine.demangling import demangle
 from neutrino_lab.errors import KernelError, PtxSyntaxError
 from neutrino_lab.ptx_syntax import Variable, parse
 from neutrino_lab.ptx_syntax.flow import components, is_cycle
@@ -26,9 +26,6 @@ Progress = Callable[[int, int], object]
 
 _WAVE_BYTES = 256 << 20
 _PROGRESS_SECONDS = 0.1
-_MAX_GRID = (2**31 - 1, 65535, 65535)
-_MAX_BLOCK = (1024, 1024, 64)
-_MAX_THREADS = 1024
 _MAX_SHARED_BYTES = 227 << 10
 
 
@@ -78,8 +75,7 @@ class Program:
         `args` are the raw bytes of each parameter. `progress` is called with the number of blocks
         done and their total: about ten times a second, and at the end.
         """
-        grid, block = _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK)
-        shape = Shape(grid, block, shared_bytes)
+        shape = Shape.checked(grid, block, shared_bytes)
         self._check_block(shape)
         self._check_arguments(args)
         total, wave_blocks = shape.block_count, self._blocks_per_wave(shape)
@@ -113,17 +109,17 @@ class Program:
         return shape.shared_bytes + sum(variable.nbytes for variable in self._static_shared)
 
     def _check_block(self, shape: Shape) -> None:
-        name, directives = self._function.name, self._function.directives
-        limit = min(_MAX_THREADS, math.prod(directives.get("maxntid", [_MAX_THREADS])))
+        name, directives = demangle(self._function.name), self._function.directives
+        limit = math.prod(directives.get("maxntid", shape.block))
         if shape.threads_per_block > limit:
             raise KernelError(
-                f"block {shape.block} has {shape.threads_per_block} threads, but {name} allows "
+                f"The block {shape.block} has {shape.threads_per_block} threads, but {name} allows "
                 f"at most {limit}. Use a smaller block."
             )
         required = (*directives.get("reqntid", shape.block), 1, 1)[:3]
         if required != shape.block:
             raise KernelError(f"{name} was compiled for block {required}, but got {shape.block}.")
-        if shape.shared_bytes < 0 or self._shared_bytes(shape) > _MAX_SHARED_BYTES:
+        if self._shared_bytes(shape) > _MAX_SHARED_BYTES:
             most = _MAX_SHARED_BYTES - self._shared_bytes(shape) + shape.shared_bytes
             raise KernelError(
                 f"The dynamic shared memory of {name} must be from 0 to {most} bytes, "
@@ -172,14 +168,3 @@ class Program:
             )
             buffers.update(dict.fromkeys(dynamic, buffer))
         return Wave(shape, block_count, space, buffers)
-
-
-def _extent(name: str, extent: Sequence[int], limits: Dim3) -> Dim3:
-    if len(extent) != 3 or not all(
-        isinstance(size, numbers.Integral) and 1 <= size <= limit
-        for size, limit in zip(extent, limits, strict=True)
-    ):
-        raise KernelError(
-            f"{name} must be three integers from (1, 1, 1) to {limits}, but got {tuple(extent)}."
-        )
-    return int(extent[0]), int(extent[1]), int(extent[2])

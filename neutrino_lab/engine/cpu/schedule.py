@@ -1,8 +1,11 @@
 """Where and when blocks run on the simulated GPU."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
+
+from neutrino_lab.errors import KernelError
 
 WARP_SIZE = 32
 SM_COUNT = 16
@@ -14,6 +17,10 @@ SCHEDULE = (
     f"{WARPS_PER_SM} warps ({BLOCKS_PER_SM} at most), blocks take the slots in turn, and a block "
     "starts when the one before it in its slot has ended."
 )
+
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_THREADS = 1024
 
 Dim3 = tuple[int, int, int]
 
@@ -30,6 +37,20 @@ class Shape:
     grid: Dim3
     block: Dim3
     shared_bytes: int
+
+    @classmethod
+    def checked(cls, grid: object, block: object, shared_bytes: object = 0) -> "Shape":
+        """A shape that every GPU allows. Extents that are left out are 1."""
+        if not isinstance(shared_bytes, numbers.Integral) or int(shared_bytes) < 0:
+            raise KernelError(f"shared_bytes must be a count of bytes, but is {shared_bytes!r}.")
+        extents = _extent("grid", grid, _MAX_GRID), _extent("block", block, _MAX_BLOCK)
+        shape = cls(*extents, int(shared_bytes))
+        if shape.threads_per_block > _MAX_THREADS:
+            raise KernelError(
+                f"The block {shape.block} has {shape.threads_per_block} threads. "
+                f"Use at most {_MAX_THREADS}."
+            )
+        return shape
 
     @property
     def block_count(self) -> int:
@@ -51,3 +72,16 @@ class Shape:
     def slot_count(self) -> int:
         """How many blocks the whole GPU holds at once."""
         return SM_COUNT * min(WARPS_PER_SM // self.warps_per_block, BLOCKS_PER_SM)
+
+
+def _extent(name: str, extent: Any, limits: Dim3) -> Dim3:
+    sizes = tuple(extent) if isinstance(extent, tuple | list) else (extent,)
+    if not 1 <= len(sizes) <= 3 or not all(
+        isinstance(size, numbers.Integral) and 1 <= int(size) <= limit
+        for size, limit in zip(sizes, limits, strict=False)
+    ):
+        raise KernelError(
+            f"The {name} must be one to three integers from 1 up to {limits}, but is {extent!r}."
+        )
+    x, y, z = (*map(int, sizes), 1, 1)[:3]
+    return x, y, z

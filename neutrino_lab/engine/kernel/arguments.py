@@ -1,17 +1,19 @@
 """Check a launch's arguments, and copy host arrays in and out."""
 
-import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from neutrino_lab.engine.kernel import scalars
 from neutrino_lab.engine.kernel.parameters import Parameter
 from neutrino_lab.errors import KernelError
 
+#: The bytes of the widest access.
+ALIGNMENT = 16
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
 _LEGACY_STREAM = 1
 
@@ -27,52 +29,56 @@ class DeviceArray:
 
 @dataclass
 class Span:
-    """The bytes of host arrays that overlap, which must stay one buffer for the kernel."""
+    """The bytes of host arrays that overlap, which must stay one buffer for the kernel.
+
+    `members` are by their place among the arguments. `data` is the copy that lies at `address`.
+    """
 
     start: int
     end: int
-    members: list[tuple[Parameter, NDArray[Any]]]
-
-    def __post_init__(self) -> None:
-        self.data: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self.address = 0
+    members: dict[int, tuple[Parameter, NDArray[Any]]] = field(default_factory=dict)
+    data: NDArray[np.uint8] = field(init=False)
+    address: int = 0
 
     @property
     def name(self) -> str:
-        return "argument " + " and ".join(parameter.name for parameter, _ in self.members)
+        return "argument " + " and ".join(self.members[i][0].name for i in sorted(self.members))
+
+    def offset(self, array: NDArray[Any]) -> int:
+        return array.ctypes.data - self.start
 
     def view(self, array: NDArray[Any]) -> NDArray[Any]:
-        offset = array.ctypes.data - self.start
-        return np.ndarray(array.shape, array.dtype, self.data, offset, array.strides)
+        return np.ndarray(array.shape, array.dtype, self.data, self.offset(array), array.strides)
+
+    def check_read_only(self) -> None:
+        """What the kernel wrote through a writable alias is no fault."""
+        writable = [array for _, array in self.members.values() if array.flags.writeable]
+        for parameter, array in self.members.values():
+            if any(np.may_share_memory(array, other) for other in writable):
+                continue
+            if array.tobytes() != self.view(array).tobytes():
+                raise KernelError(
+                    f"The kernel wrote to {parameter}, which is read-only. Pass a copy."
+                )
 
 
-def as_array(value: object, parameter: Parameter) -> NDArray[Any] | DeviceArray | None:
-    """None where the value is no array."""
-    if isinstance(value, np.ndarray | DeviceArray):
+def as_array(value: Any, label: object) -> NDArray[Any] | DeviceArray | None:
+    """None where the value is no array. `label` names it in errors."""
+    if isinstance(value, DeviceArray):
         return value
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
     has_dlpack = hasattr(value, "__dlpack__")
-    if isinstance(value, np.generic) or not (
-        has_dlpack or hasattr(value, "__cuda_array_interface__")
-    ):
+    is_array = has_dlpack or hasattr(value, "__cuda_array_interface__")
+    if isinstance(value, np.generic) or not is_array:
         return None
-    array: Any = value.detach() if getattr(value, "requires_grad", False) else value  # type: ignore[attr-defined]
+    array = value.detach() if getattr(value, "requires_grad", False) else value
     try:
         if has_dlpack and array.__dlpack_device__()[0] in _HOST_DEVICES:
             return np.from_dlpack(array)
-        from cuda.core.utils import StridedMemoryView
-
-        view = StridedMemoryView.from_any_interface(array, _LEGACY_STREAM)
+        return _device_array(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise KernelError(f"Cannot pass {parameter}: {error}") from None
-    extents = [
-        (extent, stride) for extent, stride in zip(view.shape, view.strides or (), strict=False)
-    ]
-    is_contiguous, expected = True, 1
-    for extent, stride in reversed(extents):
-        is_contiguous &= extent <= 1 or stride == expected
-        expected *= extent
-    dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
-    return DeviceArray(view.ptr, view.device_id, dtype, is_contiguous, view)
+        raise KernelError(f"Cannot pass {label}: {error}") from None
 
 
 class Arguments:
@@ -89,75 +95,103 @@ class Arguments:
         """`strided` allows arrays that are not contiguous, for kernels that take their strides."""
         if len(values) != len(parameters):
             names = ", ".join(parameter.name for parameter in parameters)
-            raise KernelError(
-                f"{kernel} takes {len(parameters)} arguments ({names}), but got {len(values)}."
-            )
-        self._values: list[bytes | NDArray[Any]] = []
+            takes = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+            takes += f" ({names})" if names else ""
+            raise KernelError(f"{kernel} takes {takes}, but got {len(values)}.")
+        self._raw: list[bytes] = []
         self.device_arrays: list[tuple[Parameter, DeviceArray]] = []
-        hosted = []
-        for parameter, value in zip(parameters, values, strict=True):
+        hosted = {}
+        for index, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
             array = as_array(value, parameter) if parameter.is_pointer is not False else None
             if array is None:
-                self._values.append(_scalar(parameter, value))
+                self._raw.append(scalars.pack(parameter, value))
                 continue
             _check_array(parameter, array, strided)
             if isinstance(array, DeviceArray):
                 self.device_arrays.append((parameter, array))
-                self._values.append(array.address.to_bytes(8, "little"))
+                self._raw.append(_pointer(array.address))
             else:
-                hosted.append((parameter, array))
-                self._values.append(array)
+                hosted[index] = parameter, array
+                self._raw.append(b"")
         self.spans = _spans(hosted)
 
+    def pad(self, count: int) -> None:
+        """Append null pointers, up to `count` arguments."""
+        self._raw += [_pointer(0)] * (count - len(self._raw))
+
+    def aligned(self) -> list[bool]:
+        """Whether each value that the kernel will get is a multiple of `ALIGNMENT`."""
+        return [raw[0] % ALIGNMENT == 0 for raw in self._values()]
+
     def place(self, allocate: Callable[[Span], int]) -> list[bytes]:
-        """Copy the host arrays to addresses that `allocate` gives, and return raw values."""
-        addresses: dict[int, int] = {}
+        """Copy the host arrays to aligned addresses that `allocate` gives. Returns raw values."""
         for span in self.spans:
             span.data = np.zeros(span.end - span.start, np.uint8)
-            for _, array in span.members:
+            for _, array in span.members.values():
                 span.view(array)[...] = array
             span.address = allocate(span)
-            addresses |= {id(a): span.address + a.ctypes.data - span.start for _, a in span.members}
-        return [
-            value if isinstance(value, bytes) else addresses[id(value)].to_bytes(8, "little")
-            for value in self._values
-        ]
+        return self._values()
 
     def write_back(self) -> None:
-        copies = [(p, array, span.view(array)) for span in self.spans for p, array in span.members]
-        for parameter, array, copy in copies:
-            is_alone = not any(
-                np.may_share_memory(array, a) for _, a, _ in copies if a.flags.writeable
-            )
-            if is_alone and not array.flags.writeable and array.tobytes() != copy.tobytes():
-                raise KernelError(
-                    f"The kernel wrote to {parameter}, which is read-only. Pass a copy."
-                )
-        for _, array, copy in copies:
-            if array.flags.writeable:
-                array[...] = copy
+        for span in self.spans:
+            span.check_read_only()
+        for span in self.spans:
+            for _, array in span.members.values():
+                if array.flags.writeable:
+                    array[...] = span.view(array)
+
+    def _values(self) -> list[bytes]:
+        pointers = {
+            index: _pointer(span.address + span.offset(array))
+            for span in self.spans
+            for index, (_, array) in span.members.items()
+        }
+        return [pointers.get(index, raw) for index, raw in enumerate(self._raw)]
 
 
-def _spans(arrays: list[tuple[Parameter, NDArray[Any]]]) -> list[Span]:
+def _pointer(address: int) -> bytes:
+    return address.to_bytes(8, "little")
+
+
+def _device_array(array: Any) -> DeviceArray:
+    from cuda.core.utils import StridedMemoryView
+
+    view = StridedMemoryView.from_any_interface(array, _LEGACY_STREAM)
+    is_contiguous, expected = True, 1
+    for extent, stride in zip(reversed(view.shape), reversed(view.strides or ()), strict=False):
+        is_contiguous &= extent <= 1 or stride == expected
+        expected *= extent
+    dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    return DeviceArray(view.ptr, view.device_id, dtype, is_contiguous, view)
+
+
+def _bounds(array: NDArray[Any]) -> tuple[int, int]:
+    return byte_bounds(array) if array.size else (array.ctypes.data, array.ctypes.data)
+
+
+def _spans(hosted: dict[int, tuple[Parameter, NDArray[Any]]]) -> list[Span]:
     spans: list[Span] = []
-    for parameter, array in sorted(arrays, key=lambda pair: byte_bounds(pair[1])):
-        start, end = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+    for (start, end), index in sorted((_bounds(hosted[each][1]), each) for each in hosted):
         if not spans or start >= spans[-1].end:
-            spans.append(Span(start, end, []))
-        spans[-1].end = max(spans[-1].end, end)
-        spans[-1].members.append((parameter, array))
+            spans.append(Span(start, end))
+        span = spans[-1]
+        if start != span.start:
+            # Views at different offsets cannot all be aligned, so each keeps its own alignment.
+            span.start -= span.start % ALIGNMENT
+        span.end = max(span.end, end)
+        span.members[index] = hosted[index]
     # Buffers lie in the order of the arguments, so that addresses are the same on every run.
-    order = [parameter for parameter, _ in arrays]
-    return sorted(spans, key=lambda span: min(order.index(each) for each, _ in span.members))
+    return sorted(spans, key=lambda span: min(span.members))
 
 
 def _check_array(parameter: Parameter, array: NDArray[Any] | DeviceArray, strided: bool) -> None:
-    dtype, wanted = str(array.dtype), parameter.dtype
+    dtype = str(array.dtype)
     if isinstance(array, np.ndarray) and (array.dtype.hasobject or not array.dtype.isnative):
         raise KernelError(f"The {parameter} has dtype {dtype}. Convert it to a plain numeric one.")
-    # NumPy has no bfloat16 of its own, so its bits are accepted too.
-    if wanted not in (None, dtype) and (wanted, dtype) != ("bfloat16", "uint16"):
-        raise KernelError(f"The {parameter} needs {wanted} elements, but has {dtype}. Convert it.")
+    if not parameter.accepts(dtype):
+        raise KernelError(
+            f"The {parameter} needs {parameter.dtype} elements, but has {dtype}. Convert it."
+        )
     is_contiguous = (
         array.is_contiguous if isinstance(array, DeviceArray) else array.flags.c_contiguous
     )
@@ -166,34 +200,3 @@ def _check_array(parameter: Parameter, array: NDArray[Any] | DeviceArray, stride
             f"The {parameter} is not contiguous in C order. Pass a contiguous copy, as from "
             "np.ascontiguousarray or Tensor.contiguous."
         )
-
-
-def _scalar(parameter: Parameter, value: Any) -> bytes:
-    wanted, nbytes = parameter.dtype, parameter.nbytes
-    if value is None and parameter.is_pointer is not False:
-        return bytes(8)
-    if parameter.is_pointer:
-        raise KernelError(f"The {parameter} needs an array, but got {type(value).__name__}.")
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
-    if wanted is None and isinstance(value, bytes | np.generic):
-        raw = value if isinstance(value, bytes) else value.tobytes()
-        if len(raw) == nbytes:
-            return raw
-    is_float = (wanted or "").startswith("float")
-    if is_float and isinstance(value, numbers.Real):
-        return np.array(value, wanted).tobytes()
-    is_integer = nbytes in (1, 2, 4, 8) and not is_float and wanted != "bfloat16"
-    if is_integer and isinstance(value, numbers.Integral | np.bool_):
-        limit = 1 << 8 * nbytes
-        low, high = {"i": (-limit // 2, limit // 2), "u": (0, limit), "b": (0, 2)}.get(
-            (wanted or "?")[0], (-limit // 2, limit)
-        )
-        if not low <= int(value) < high:
-            raise KernelError(f"The {parameter} must be from {low} to {high - 1}, but is {value}.")
-        return (int(value) % limit).to_bytes(nbytes, "little")
-    if wanted == "bfloat16" and isinstance(value, numbers.Real):
-        bits = int(np.float32(value).view(np.uint32))
-        return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 & 0xFFFF).to_bytes(2, "little")
-    needs = f"a {wanted} number" if wanted else f"a NumPy scalar of {nbytes} bytes, or an integer"
-    raise KernelError(f"The {parameter} needs {needs}, but got {type(value).__name__}.")

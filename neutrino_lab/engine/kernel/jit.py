@@ -2,16 +2,17 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from neutrino_lab.engine.image import Image
-from neutrino_lab.engine.kernel.arguments import DeviceArray, as_array
+from neutrino_lab.engine.kernel.arguments import ALIGNMENT, Arguments, DeviceArray, as_array
 from neutrino_lab.engine.kernel.compiled import Compiled
 from neutrino_lab.engine.kernel.parameters import Parameter
+from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.errors import KernelError
 
 _TYPES = {
@@ -21,14 +22,24 @@ _TYPES = {
     **{"bool": "u1", "bfloat16": "bf16", "float8_e5m2": "fp8e5", "float8_e4m3fn": "fp8e4nv"},
 }
 _DTYPES = {kind: dtype for dtype, kind in _TYPES.items()}
+_NOT_DIVISIBLE = ("u1", "bf16", "fp16", "fp32", "fp64")
 _OPTIONS = ("num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "debug")
-_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
 class Call:
+    """`values` has every argument and option by name. `arguments` are those that are passed."""
+
+    values: dict[str, Any]
+    types: dict[str, str]
+    constants: dict[str, Any]
+    parameters: list[Parameter]
+    arguments: Arguments
+
+
+@dataclass(frozen=True)
+class Variant:
     compiled: Compiled
-    values: list[object]
     threads: int
     shared_bytes: int
 
@@ -48,10 +59,43 @@ class Jit:
             )
         self._function = function
         self.name: str = function.__name__
-        self._variants: dict[str, tuple[Compiled, Any]] = {}
+        self._variants: dict[str, Variant] = {}
 
-    def bind(self, args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
-        """Every argument by name, with arrays resolved, then the options."""
+    def bind(self, args: Sequence[object], keywords: Mapping[str, object]) -> Call:
+        values = self._by_name(args, keywords)
+        types, constants, parameters, passed = {}, {}, [], []
+        for param in self._function.params:
+            name, value = param.name, values[param.name]
+            if _is_constant(param, value):
+                types[name] = "constexpr"
+                constants[name] = value.item() if isinstance(value, np.generic) else value
+                continue
+            array = as_array(value, f"argument '{name}'")
+            passed.append(value if array is None else array)
+            types[name] = _type(name, passed[-1], param.annotation_type)
+            parameters.append(_parameter(name, types[name]))
+        arguments = Arguments(self.name, parameters, passed, strided=True)
+        return Call(values, types, constants, parameters, arguments)
+
+    def compile(self, call: Call, capability: int) -> Variant:
+        options = {name: value for name, value in call.values.items() if name not in call.types}
+        hints = self._hints(call)
+        # A function's repr has only its name, and a cell may define that name again.
+        constants = [getattr(value, "cache_key", value) for value in call.constants.values()]
+        key = repr((self._function.cache_key, call.types, constants, hints, options, capability))
+        if key not in self._variants:
+            kernel = self._build(call, hints, options, capability)
+            image = Image(kernel.asm["ptx"])
+            # Triton appends pointers to scratch memory.
+            unused = len(image.module.functions[kernel.name].params) - len(call.parameters)
+            parameters = call.parameters + [Parameter("scratch", 8, True)] * unused
+            flags = () if options.get("enable_fp_fusion", True) else ("--fmad=false",)
+            compiled = Compiled(image, kernel.name, parameters, flags)
+            threads = WARP_SIZE * kernel.metadata.num_warps
+            self._variants[key] = Variant(compiled, threads, kernel.metadata.shared)
+        return self._variants[key]
+
+    def _by_name(self, args: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
         names = self._function.arg_names
         options = {k: v for k, v in keywords.items() if k in _OPTIONS and k not in names}
         signature = inspect.signature(self._function.fn)
@@ -62,66 +106,25 @@ class Jit:
         bound.apply_defaults()
         return {**bound.arguments, **options}
 
-    def compile(
-        self, bound: Mapping[str, Any], capability_for: Callable[[list[DeviceArray]], int]
-    ) -> Call:
-        types: dict[str, str] = {}
-        constants, aligned, parameters, values = {}, {}, [], []
-        for index, param in enumerate(self._function.params):
-            name, value = param.name, bound[param.name]
-            array = None if param.is_constexpr else as_array(value, Parameter(f"'{name}'", 8, True))
-            is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-            is_one = is_integer and value == 1 and not param.do_not_specialize
-            if param.is_constexpr or value is None or is_one:
-                types[name], constants[name] = (
-                    "constexpr",
-                    value.item() if isinstance(value, np.generic) else value,
-                )
-                continue
-            types[name] = _type(name, value, array, param.annotation_type)
-            # A host array is copied to an aligned buffer, unless it overlaps another.
-            low_bits = (
-                value
-                if array is None
-                else array.address
-                if isinstance(array, DeviceArray)
-                else array.ctypes.data
-            )
-            may_assume = not (param.do_not_specialize or param.do_not_specialize_on_alignment)
-            if may_assume and (is_integer or array is not None) and low_bits % _ALIGNMENT == 0:
-                aligned[index,] = [["tt.divisibility", _ALIGNMENT]]
-            dtype = _DTYPES[types[name].lstrip("*")]
-            nbytes = (
-                8 if array is not None else 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
-            )
-            parameters.append(Parameter(f"'{name}'", nbytes, array is not None, dtype))
-            values.append(value if array is None else array)
+    def _hints(self, call: Call) -> dict[tuple[int], Any]:
+        """Triton vectorises accesses where it knows that pointers and integers are aligned."""
+        passed = [param for param in self._function.params if param.name not in call.constants]
+        return {
+            (param.num,): [["tt.divisibility", ALIGNMENT]]
+            for param, is_aligned in zip(passed, call.arguments.aligned(), strict=True)
+            if is_aligned
+            and call.types[param.name] not in _NOT_DIVISIBLE
+            and not (param.do_not_specialize or param.do_not_specialize_on_alignment)
+        }
 
-        capability = capability_for([each for each in values if isinstance(each, DeviceArray)])
-        options = {name: value for name, value in bound.items() if name not in types}
-        key = repr((self._function.cache_key, types, constants, aligned, options, capability))
-        if key not in self._variants:
-            kernel = self._build(types, constants, aligned, options, capability)
-            image = Image(kernel.asm["ptx"])
-            # Triton appends pointers to scratch memory.
-            unused = len(image.module.functions[kernel.name].params) - len(parameters)
-            parameters += [Parameter("scratch", 8, True)] * unused
-            flags = () if options.get("enable_fp_fusion", True) else ("--fmad=false",)
-            self._variants[key] = Compiled(image, kernel.name, parameters, flags), kernel.metadata
-        compiled, metadata = self._variants[key]
-        values += [None] * (len(compiled.parameters) - len(values))
-        return Call(compiled, values, 32 * metadata.num_warps, metadata.shared)
-
-    def _build(
-        self, types: Any, constants: Any, aligned: Any, options: Any, capability: int
-    ) -> Any:
+    def _build(self, call: Call, hints: Any, options: Any, capability: int) -> Any:
         import triton
         from triton.backends.compiler import GPUTarget
         from triton.compiler import ASTSource
 
-        source = ASTSource(self._function, types, constants, aligned)
+        source = ASTSource(self._function, call.types, call.constants, hints)
         try:
-            kernel = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+            kernel = triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
         except (triton.TritonError, AssertionError, RuntimeError) as error:
             cause = f"\n{error.__cause__}" if error.__cause__ else ""
             raise KernelError(f"{self.name} does not compile: {error}{cause}") from None
@@ -132,17 +135,34 @@ class Jit:
         return kernel
 
 
-def _type(name: str, value: object, array: Any, annotation: str) -> str:
-    if array is not None and str(array.dtype) in _TYPES:
-        return f"*{_TYPES[str(array.dtype)]}"
-    if array is None and isinstance(value, numbers.Real | np.bool_):
-        if annotation in _DTYPES:
-            return annotation
-        if isinstance(value, bool | np.bool_):
-            return "u1"
-        if isinstance(value, numbers.Integral):
-            number = int(value)
-            return "i32" if -(1 << 31) <= number < 1 << 31 else "i64" if number < 1 << 63 else "u64"
-        return "fp32"
-    given = type(value).__name__ if array is None else f"an array of {array.dtype}"
+def _is_constant(param: Any, value: object) -> bool:
+    """Triton also compiles in None and the integer 1."""
+    is_one = isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) == 1
+    return param.is_constexpr or value is None or (is_one and not param.do_not_specialize)
+
+
+def _type(name: str, value: object, annotation: str) -> str:
+    given = type(value).__name__
+    if isinstance(value, np.ndarray | DeviceArray):
+        if str(value.dtype) in _TYPES:
+            return f"*{_TYPES[str(value.dtype)]}"
+        given = f"an array of {value.dtype}"
+    elif isinstance(value, numbers.Real | np.bool_):
+        return annotation if annotation in _DTYPES else _number_type(value)
     raise KernelError(f"The argument '{name}' needs a number or a numeric array, but got {given}.")
+
+
+def _number_type(value: object) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "u1"
+    if not isinstance(value, numbers.Integral):
+        return "fp32"
+    if -(1 << 31) <= int(value) < 1 << 31:
+        return "i32"
+    return "i64" if int(value) < 1 << 63 else "u64"
+
+
+def _parameter(name: str, kind: str) -> Parameter:
+    dtype, is_pointer = _DTYPES[kind.lstrip("*")], kind.startswith("*")
+    nbytes = 8 if is_pointer else np.dtype(dtype.replace("bfloat", "float")).itemsize
+    return Parameter(f"'{name}'", nbytes, is_pointer, dtype)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from neutrino_lab.engine.kernel.headers import HEADERS
 from neutrino_lab.errors import KernelError, SetupError
 
 
@@ -20,7 +21,13 @@ def compile_cuda(
     flags = [f"--gpu-architecture=compute_{capability}", "-lineinfo", *options]
     flags += [f"-I{folder}" for folder in folders if folder]
     try:
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), filename.encode(), 0, [], [])
+        _, program = nvrtc.nvrtcCreateProgram(
+            source.encode(errors="replace"),
+            filename.encode(),
+            len(HEADERS),
+            list(HEADERS.values()),
+            list(HEADERS),
+        )
     except RuntimeError:
         raise SetupError(
             "NVRTC is missing. Install it with: pip install nvidia-cuda-nvrtc"
@@ -40,9 +47,13 @@ def compile_cuda(
         }
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    # NVRTC puts the working directory before the name, as though it were a file.
-    own_file = rf'(\.file\s+\d+\s+")(?:[^"\n]*/)?{re.escape(filename)}"'
-    return re.sub(own_file, lambda match: f'{match[1]}{filename}"', ptx), symbols
+    return _without_folder(ptx, filename), symbols
+
+
+def _without_folder(ptx: str, filename: str) -> str:
+    """NVRTC puts the working directory before the name, as though it were a file."""
+    escaped = "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in filename.encode())
+    return re.sub(rf'(\.file\s+\d+\s+")(?:[^"\n]*/)?({re.escape(escaped)}")', r"\1\2", ptx)
 
 
 def _text(get_size: Any, get_text: Any, program: Any) -> str:

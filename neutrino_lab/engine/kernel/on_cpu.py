@@ -21,8 +21,9 @@ from neutrino_lab.engine.profiling import running_capture
 from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
 from neutrino_lab.errors import InstrumentError, KernelError
 from neutrino_lab.probes import Probe
-from neutrino_lab.trace.metadata import Device, Dim3, LaunchInfo, Route
+from neutrino_lab.trace.metadata import Device, LaunchInfo, Route
 
+PLACE = "the CPU executor"
 _CAPABILITY = 80
 _DEVICE = Device("CPU executor", 0, f"sm_{_CAPABILITY}", cpu.SM_COUNT, None)
 _DEFAULT_BYTES = 1 << 30
@@ -44,7 +45,7 @@ def capability(arrays: list[DeviceArray]) -> int:
     return _CAPABILITY
 
 
-def load(compiled: Compiled) -> cpu.Program:
+def _load(compiled: Compiled) -> cpu.Program:
     originals = _programs.setdefault(compiled.image, _Programs()).originals
     if compiled.symbol not in originals:
         first = next(iter(originals.values()), None)
@@ -52,25 +53,24 @@ def load(compiled: Compiled) -> cpu.Program:
     return originals[compiled.symbol]
 
 
-def launch(
-    compiled: Compiled, grid: Dim3, block: Dim3, shared_bytes: int, arguments: Arguments
-) -> None:
+def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
     for parameter, _ in arguments.device_arrays:
         raise KernelError(
             f"The {parameter} is on a GPU, and the kernel on the CPU executor. Pass a NumPy array."
         )
-    program, memory = load(compiled), cpu.Memory()
+    program, memory = _load(compiled), cpu.Memory()
     values = arguments.place(lambda span: memory.map(span.data, span.name))
     name, capture = demangle(compiled.symbol), running_capture()
-    request = _Request(
-        compiled, LaunchInfo(name, grid, block, shared_bytes, _DEVICE, 0, "skipped"), memory
-    )
+    info = LaunchInfo(name, shape.grid, shape.block, shape.shared_bytes, _DEVICE, 0, "skipped")
+    request = _Request(compiled, info, memory)
     ticket = capture and capture.admit(request)
     if ticket and ticket.argument:
         program, values = request.program, [*values, ticket.argument]
     try:
         with closing(_Progress(name)) as progress:
-            steps = program.run(memory, grid, block, values, shared_bytes, progress)
+            steps = program.run(
+                memory, shape.grid, shape.block, values, shape.shared_bytes, progress
+            )
     except BaseException as error:
         if capture and ticket:
             capture.lose(ticket, f"It did not finish: {str(error) or type(error).__name__}")
@@ -115,18 +115,7 @@ class _Request:
         probed, key = _programs[image].probed, (symbol, probe, whole_warps)
         if key not in probed:
             built = build_unassembled(image, symbol, probe, whole_warps=whole_warps)
-            original = load(self._compiled)
-            try:
-                program = cpu.Program(built.assembly, symbol, shares=original)
-            except KernelError as error:
-                raise InstrumentError(
-                    f"The probe does not run on the CPU executor. {error}"
-                ) from None
-            if names := [each.name for each in built.variables if each.space == "global"]:
-                program.variables[VARIABLES].view(np.uint64)[:] = [
-                    *map(original.variable_address, names)
-                ]
-            probed[key] = built, program
+            probed[key] = built, _decode_probed(built, _load(self._compiled))
         built, self.program = probed[key]
         return image, built
 
@@ -134,12 +123,24 @@ class _Request:
         return Arena(_HostMemory(self._memory, max_bytes or _DEFAULT_BYTES))
 
 
+def _decode_probed(built: Instrumented, original: cpu.Program) -> cpu.Program:
+    try:
+        program = cpu.Program(built.assembly, built.kernel, shares=original)
+    except KernelError as error:
+        raise InstrumentError(f"The probe does not run on the CPU executor. {error}") from None
+    names = [each.name for each in built.variables if each.space == "global"]
+    if names:
+        addresses = [original.variable_address(name) for name in names]
+        program.variables[VARIABLES].view(np.uint64)[:] = addresses
+    return program
+
+
 class _HostMemory:
     """Serves one launch. The system gives it pages only as they are written."""
 
     def __init__(self, memory: cpu.Memory, nbytes: int) -> None:
         self._data, self.nbytes = np.zeros(nbytes, np.uint8), nbytes
-        self.address = memory.map(self._data, "the probe's maps")
+        self.address = memory.map(self._data, "the probe's maps", apart=True)
 
     def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
         return self._data[offset : offset + nbytes].copy()

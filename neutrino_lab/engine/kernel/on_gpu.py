@@ -5,6 +5,7 @@ import ctypes
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
+from neutrino_lab.engine.cpu import Shape
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.cuda import driver as drivers
 from neutrino_lab.engine.cuda import images
@@ -14,8 +15,8 @@ from neutrino_lab.engine.kernel.arguments import Arguments, DeviceArray, Span
 from neutrino_lab.engine.kernel.compiled import Compiled
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.errors import InstrumentError, KernelError
-from neutrino_lab.trace.metadata import Dim3
 
+PLACE = "the GPU"
 _DEFAULT_SHARED_BYTES = 48 << 10
 #: Each image's module in each context, with the image that the hook is to find for it.
 _modules: WeakKeyDictionary[Image, dict[int, tuple[int, Image]]] = WeakKeyDictionary()
@@ -26,45 +27,50 @@ def capability(arrays: list[DeviceArray]) -> int:
     return driver.device(_device(driver, arrays)).capability
 
 
-def launch(
-    compiled: Compiled, grid: Dim3, block: Dim3, shared_bytes: int, arguments: Arguments
-) -> None:
+def launch(compiled: Compiled, shape: Shape, arguments: Arguments) -> None:
     """Returns when the kernel has finished, so that its faults are raised here."""
-    driver, allocated = drivers.connect(), []
-
-    def upload(span: Span) -> int:
-        allocated.append(address := driver.handle("cuMemAlloc", max(1, len(span.data))))
-        driver.cuMemcpyHtoD(address, span.data.ctypes.data, len(span.data))
-        return address
-
+    driver = drivers.connect()
     device = _device(driver, [array for _, array in arguments.device_arrays])
-    with _context(driver, device) as context:
+    with _context(driver, device) as context, contextlib.ExitStack() as buffers:
         try:
             function = _load(driver, context, driver.device(device).capability, compiled)
-            if (
-                shared_bytes + driver.attribute(function, "SHARED_SIZE_BYTES")
-                > _DEFAULT_SHARED_BYTES
-            ):
-                driver.set_attribute(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes)
-            values = [ctypes.create_string_buffer(value) for value in arguments.place(upload)]
-            params = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            pointer = ctypes.addressof(params) if values else 0
-            driver.cuLaunchKernel(function, *grid, *block, shared_bytes, LEGACY_STREAM, pointer, 0)
+            values = arguments.place(lambda span: buffers.enter_context(_uploaded(driver, span)))
+            _start(driver, function, shape, values)
+        except DriverError as error:
+            raise KernelError(
+                f"{error} Check the block {shape.block}, the {shape.shared_bytes} shared bytes, "
+                "and free memory."
+            ) from None
+        try:
             driver.cuStreamSynchronize(LEGACY_STREAM)
             for span in arguments.spans:
                 driver.cuMemcpyDtoH(span.data.ctypes.data, span.address, len(span.data))
         except DriverError as error:
-            remedy = (
-                "CUDA cannot be used again until this process restarts. To find the faulty "
-                'access, run the kernel with backend="cpu".'
-                if error.call in ("cuStreamSynchronize", "cuMemcpyDtoH")
-                else f"Check the block {block}, the {shared_bytes} shared bytes, and free memory."
-            )
-            raise KernelError(f"{error} {remedy}") from None
-        finally:
-            for address in allocated:
-                with contextlib.suppress(DriverError):
-                    driver.cuMemFree(address)
+            raise KernelError(
+                f"{error} CUDA cannot be used again until this process restarts. To find the "
+                'faulty access, run the kernel with backend="cpu".'
+            ) from None
+
+
+@contextlib.contextmanager
+def _uploaded(driver: Driver, span: Span) -> Iterator[int]:
+    address = driver.handle("cuMemAlloc", max(1, len(span.data)))
+    try:
+        driver.cuMemcpyHtoD(address, span.data.ctypes.data, len(span.data))
+        yield address
+    finally:
+        with contextlib.suppress(DriverError):
+            driver.cuMemFree(address)
+
+
+def _start(driver: Driver, function: int, shape: Shape, values: list[bytes]) -> None:
+    dynamic = shape.shared_bytes
+    if dynamic + driver.attribute(function, "SHARED_SIZE_BYTES") > _DEFAULT_SHARED_BYTES:
+        driver.set_attribute(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic)
+    copies = [ctypes.create_string_buffer(value) for value in values]
+    params = (ctypes.c_void_p * len(copies))(*map(ctypes.addressof, copies))
+    pointer = ctypes.addressof(params) if copies else 0
+    driver.cuLaunchKernel(function, *shape.grid, *shape.block, dynamic, LEGACY_STREAM, pointer, 0)
 
 
 def _device(driver: Driver, arrays: list[DeviceArray]) -> int:

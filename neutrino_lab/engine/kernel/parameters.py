@@ -23,7 +23,8 @@ _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)[1-4](?:_\
 class Parameter:
     """`dtype` is that of the value, or of the elements for a pointer. None allows any.
 
-    `is_pointer` is None for a 64-bit parameter of PTX, which can be either.
+    `is_pointer` is None for a 64-bit parameter of PTX, which can be either. A struct,
+    and a vector such as `float4`, `is_packed`.
     """
 
     name: str
@@ -31,6 +32,11 @@ class Parameter:
     is_pointer: bool | None
     dtype: str | None = None
     declared: str = ""
+    is_packed: bool = False
+
+    def accepts(self, dtype: str) -> bool:
+        """NumPy has no bfloat16 of its own, so its bits are accepted too."""
+        return self.dtype in (None, dtype) or (self.dtype, dtype) == ("bfloat16", "uint16")
 
     def __str__(self) -> str:
         return f"argument {self.name}" + (f" ({self.declared})" if self.declared else "")
@@ -45,36 +51,34 @@ def from_ptx(params: Sequence[Variable]) -> list[Parameter]:
         dtype = f"float{8 * param.nbytes}" if is_float else None
         declared = f".{param.type}" + "".join(f"[{extent}]" for extent in param.shape)
         is_pointer = param.is_pointer or (None if may_point else False)
-        parameters.append(
-            Parameter(f"'{param.name.text}'", param.nbytes, is_pointer, dtype, declared)
-        )
+        name, is_packed = f"'{param.name.text}'", bool(param.shape)
+        parameters.append(Parameter(name, param.nbytes, is_pointer, dtype, declared, is_packed))
     return parameters
 
 
 def from_cuda(
-    params: Sequence[Variable], signature: str, name: str, source: str
+    params: Sequence[Variable], types: Sequence[str], kernel: str, source: str
 ) -> list[Parameter]:
-    """`signature` is a demangled one. Only the source has the names of the parameters."""
-    types = _split(_last_parentheses(signature))
-    declaration = re.search(
-        rf"__global__[^;{{}}]*?\b{re.escape(name.partition('<')[0].split('::')[-1])}\s*(\([^;{{}}]*)",
-        re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL),
-    )
-    pieces = _split(_last_parentheses(declaration[1])) if declaration else []
-    names = [re.search(r"[\s*&](\w+)\s*(?:\[.*\]|=.*)?$", piece) for piece in pieces]
     parameters = []
-    for index, (param, declared) in enumerate(zip(params, types, strict=False)):
-        found = names[index] if len(names) == len(params) else None
-        element = re.sub(r"\b(const|volatile|restrict)\b", "", declared).strip()
-        is_pointer = element.endswith("*")
-        element = element.removesuffix("*").strip()
-        if is_pointer and (vector := _VECTOR.fullmatch(element)):
-            base = {"longlong": "long long"}.get(vector[2], vector[2])
-            element = f"unsigned {base}" if vector[1] else base.replace("char", "signed char")
-        dtype = _DTYPES.get(element) if is_pointer or not element.endswith("2") else None
-        label = f"'{found[1]}'" if found else str(index + 1)
-        parameters.append(Parameter(label, param.nbytes, is_pointer, dtype, declared))
+    for param, declared, name in zip(params, types, _names(kernel, types, source), strict=False):
+        bare = re.sub(r"\b(const|volatile|restrict)\b", "", declared).strip()
+        is_pointer = bare.endswith(("*", "&")) or "(*)" in bare
+        element = re.sub(r"[*&]$|\(\*\) (\[\d+\])+$", "", bare).strip()
+        # `__half` is a struct to the compiler, and a number to the user.
+        is_packed = bool(param.shape) and element not in ("__half", "__nv_bfloat16")
+        parameters.append(
+            Parameter(name, param.nbytes, is_pointer, _dtype(element), declared, is_packed)
+        )
     return parameters
+
+
+def types_of(signature: str) -> list[str]:
+    """The types of the parameters in a demangled signature."""
+    return _split(_last_parentheses(signature))
+
+
+def uncommented(source: str) -> str:
+    return re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
 
 
 def base_name(signature: str) -> str:
@@ -82,6 +86,36 @@ def base_name(signature: str) -> str:
     if signature.endswith(")"):
         signature = signature[: -len(_last_parentheses(signature)) - 2]
     return signature.removeprefix("void ")
+
+
+def _dtype(element: str) -> str | None:
+    """That of a number, or of each part of a vector."""
+    if vector := _VECTOR.fullmatch(element):
+        base = vector[2].replace("longlong", "long long")
+        element = f"unsigned {base}" if vector[1] else base.replace("char", "signed char")
+    return _DTYPES.get(element)
+
+
+def _names(kernel: str, types: Sequence[str], source: str) -> list[str]:
+    """Only the source has names. Of overloads, take the one that spells most of the types."""
+    function = re.escape(base_name(kernel).partition("<")[0].split("::")[-1].strip())
+    found = re.findall(rf"__global__[^;{{}}]*?\b{function}\s*(\([^;{{}}]*)", uncommented(source))
+
+    def likeness(pieces: list[str]) -> int:
+        return sum(len(_words(a) & _words(b)) for a, b in zip(pieces, types, strict=True))
+
+    # Reversed, so that a definition wins over a prototype, which may lack names.
+    fitting = [pieces for each in reversed(found) if len(pieces := types_of(each)) == len(types)]
+    pieces = max(fitting, key=likeness, default=[""] * len(types))
+    names = []
+    for number, (piece, declared) in enumerate(zip(pieces, types, strict=True), 1):
+        last = re.search(r"[\s*&](\w+)\)?\s*(?:\[.*\]|=.*)?$", piece)
+        names.append(f"'{last[1]}'" if last and last[1] not in _words(declared) else str(number))
+    return names
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
 
 
 def _last_parentheses(text: str) -> str:
