@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from neutrino_lab.probes.ir import FALSE, TRUE, Const, Node, Op, Rarely, Reg, Value, wrap
+from neutrino_lab.probes.ir import FALSE, TRUE, Const, Node, Op, Rarely, Reg, Save, Value, wrap
 from neutrino_lab.probes.schema import Type
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -28,6 +28,9 @@ class Builder:
     def take(self) -> list[Node]:
         nodes, self.nodes = self.nodes, []
         return nodes
+
+    def hook_body(self) -> tuple[Op | Save, ...]:
+        return tuple(node for node in self.take() if not isinstance(node, Rarely))
 
     def op(self, name: str, result: Type, *args: Value, guard: Value = TRUE, text: str = "") -> Reg:
         reg = Reg(next(self._names), result)
@@ -98,10 +101,20 @@ class Builder:
             return wrap(value.value, to)
         return self.op("cast", to, value)
 
+    def reinterpret(self, value: Value, to: Type) -> Value:
+        """Keep the bits: the low ones if `to` is narrower, and extended as `value`'s type is."""
+        if value.type is to:
+            return value
+        if value.type.is_float:
+            value = self.op("bitcast", Type(f"u{value.type.bits}"), value)
+        if to.is_float:
+            return self.op("bitcast", to, self.cast(value, Type(f"u{to.bits}")))
+        return self.cast(value, to)
+
     def words(self, value: Value) -> list[Value]:
         """The bits of a value as 32-bit words, lowest first."""
         if value.type.is_float:
-            value = self.op("bitcast", Type(f"u{value.type.bits}"), value)
+            value = self.reinterpret(value, Type(f"u{value.type.bits}"))
         low = self.cast(value, Type.U32)
         if value.type.bits < 64:
             return [low]

@@ -10,6 +10,7 @@ from neutrino_lab.probes.frontend import compile_python
 from neutrino_lab.probes.ir import Probe
 from neutrino_lab.probes.source import Source
 from neutrino_lab.probes.units import with_units
+from neutrino_lab.probes.verifier import verify
 
 ProbeLike = str | os.PathLike[str] | Probe
 
@@ -41,12 +42,14 @@ def load_probe(probe: ProbeLike | Sequence[ProbeLike]) -> Probe:
         ) from None
     except (OSError, UnicodeError) as error:
         raise ProbeError(f"Cannot read the probe {path}: {error}. Give a UTF-8 file.") from None
-    return _compile(Source(path.stem, text, str(path)))
+    return _compile(Source(path.stem, text, str(path), path.parent))
 
 
 @cache
 def _compile(source: Source) -> Probe:
-    return with_units(compile_python(source))
+    probe = compile_python(source)
+    verify(probe)
+    return with_units(probe)
 
 
 def _combine(probes: Sequence[Probe]) -> Probe:

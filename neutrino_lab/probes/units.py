@@ -17,12 +17,16 @@ _SOURCES: dict[Value | str, Unit] = {
     ir.BYTES: Unit.BYTES,
     ir.SITE: Unit.SITE,
     ir.KIND: Unit.KIND,
+    ir.PITCH: Unit.BYTES,
+    ir.FLOPS: Unit.FLOPS,
+    ir.REGION: Unit.REGION,
     "clock": Unit.CLOCK,
     "time": Unit.TIME,
     "elapsed": Unit.ELAPSED,
 }
 _DIFFERENCES = {Unit.CLOCK: Unit.CYCLES, Unit.TIME: Unit.NANOSECONDS}
-_AMOUNTS = {Unit.CYCLES, Unit.NANOSECONDS, Unit.BYTES}
+_AMOUNTS = {Unit.CYCLES, Unit.NANOSECONDS, Unit.BYTES, Unit.FLOPS}
+_INDICES = {Unit.SITE, Unit.KIND, Unit.REGION}
 _READINGS = {Unit.CLOCK, Unit.TIME, Unit.ELAPSED}
 
 
@@ -42,11 +46,12 @@ def with_units(probe: Probe) -> Probe:
 
 def _with_unit(field: Field, saved: set[Unit | None]) -> Field:
     """The decoder subtracts an origin from readings and names kinds, so those must be certain."""
-    if Unit.ELAPSED in saved and (len(saved) > 1 or field.type.bits < 64 or field.type.is_float):
+    holds_readings = field.role == "value" and field.type.bits == 64 and not field.type.is_float
+    if Unit.ELAPSED in saved and (len(saved) > 1 or not holds_readings):
         saved = saved - {Unit.ELAPSED} | {Unit.CYCLES}
     unit = _only(frozenset(saved))
-    is_unsure = None in saved or field.type.is_float
-    if unit not in _AMOUNTS and (is_unsure or (unit in _READINGS and field.type.bits < 64)):
+    is_unsure = None in saved or field.type.is_float or field.role in ("sum", "histogram")
+    if unit not in _AMOUNTS and (is_unsure or (unit in _READINGS and not holds_readings)):
         unit = Unit.NONE
     return replace(field, unit=unit)
 
@@ -94,14 +99,16 @@ def _result(op: Op, args: list[Units]) -> Units:
     units: Units = frozenset(
         Unit.CYCLES if unit is Unit.ELAPSED else unit for arg in args[:2] for unit in arg
     )
-    if op.name in ("mov", "select", "min", "max"):
+    if op.name in ("mov", "select", "min", "max", "warp_min", "warp_max"):
+        return units
+    if op.name == "cast" and _only(units) in _INDICES:
         return units
     if args and units <= _CONSTANT:
         return units
     unit = _only(units)
     if op.name == "sub" and all(unit in arg for arg in args) and unit in _DIFFERENCES:
         return frozenset([_DIFFERENCES[unit]])
-    is_kept = op.name in ("add", "sub", "cast") and unit in _AMOUNTS
+    is_kept = op.name in ("add", "sub", "cast", "warp_sum") and unit in _AMOUNTS
     return frozenset([unit if is_kept else Unit.NONE])
 
 

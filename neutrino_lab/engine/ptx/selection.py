@@ -15,15 +15,16 @@ ARGUMENT = "__neutrino_argument"
 VARIABLES = "__neutrino_variables"
 
 # {d} is the result and {0}... the arguments. {t} is the first argument's type, {b} its untyped
-# form, {r} the rounding of float arithmetic, and {x}, {y}, {z} are scratch registers.
+# form, and {x}, {y}, {z} are scratch registers.
 _TEMPLATES = {
     "mov": "mov.{b} {d}, {0}",
     "bitcast": "mov.{b} {d}, {0}",
-    **{name: f"{name}{{r}}.{{t}} {{d}}, {{0}}, {{1}}" for name in ("add", "sub")},
-    **{name: f"{name}.{{t}} {{d}}, {{0}}, {{1}}" for name in ("min", "max", "shr")},
+    **{name: f"{name}.{{t}} {{d}}, {{0}}, {{1}}" for name in ("add", "sub", "min", "max", "shr")},
     **{name: f"{name}.{{b}} {{d}}, {{0}}, {{1}}" for name in ("and", "or", "xor", "shl")},
     **{name: f"setp.{name}.{{t}} {{d}}, {{0}}, {{1}}" for name in COMPARISONS},
     "mul": "mul.lo.{t} {d}, {0}, {1}",
+    "div": "div.{t} {d}, {0}, {1}",
+    "rem": "rem.{t} {d}, {0}, {1}",
     "neg": "sub.{t} {d}, 0, {0}",
     "not": "not.{b} {d}, {0}",
     "select": "selp.{b} {d}, {0}, {1}, {2}",
@@ -54,6 +55,12 @@ _TEMPLATES = {
         )
         for name, index in (("thread", "tid"), ("block", "ctaid"))
     },
+}
+# An explicit rounding keeps the assembler from fusing these, with each other or with the kernel's.
+_FLOAT_TEMPLATES = {
+    **{name: f"{name}.rn.{{t}} {{d}}, {{0}}, {{1}}" for name in ("add", "sub", "mul", "div")},
+    **{name: f"{name}.{{t}} {{d}}, {{0}}" for name in ("neg", "abs")},
+    "ne": "setp.neu.{t} {d}, {0}, {1}",
 }
 _CLASSES = {1: ("pred", "%nl_p"), 32: ("b32", "%nl_r"), 64: ("b64", "%nl_d")}
 
@@ -109,10 +116,10 @@ class Selector:
             op.args[0].type if op.args and op.name != "argument" else op.result and op.result.type
         )
         assert kind
-        template = self._templates.get(op.name) or _irregular_template(op)
+        template = op.text or (_FLOAT_TEMPLATES.get(op.name) if kind.is_float else None)
+        template = template or self._templates.get(op.name) or _irregular_template(op)
         scratch = {key: self.scratch(32) for key in "xyz" if f"{{{key}}}" in template}
-        rounding = ".rn" if kind.is_float else ""
-        text = template.format(*args, d=result, t=kind, b=_untyped(kind), r=rounding, **scratch)
+        text = template.format(*args, d=result, t=kind, b=_untyped(kind), **scratch)
         yield from setup
         if guard and op.result and op.result.home == "temporary":
             # Without a first value, the register would be live from the start of the kernel.

@@ -1,14 +1,17 @@
 """Read Python's syntax tree, and point errors at its nodes."""
 
 import ast
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from neutrino_lab.errors import ProbeError
+from neutrino_lab.probes.declarations import TYPES
 from neutrino_lab.probes.schema import Type
-from neutrino_lab.probes.source import Source, suggest
+from neutrino_lab.probes.source import MOST_NESTING, Refusal, Source, suggest, too_deep
 
-TYPES = {str(kind): kind for kind in Type if kind is not Type.PRED}
-TYPES |= {"i32": Type.S32, "i64": Type.S64}
+T = TypeVar("T")
+Located = ast.expr | ast.stmt | ast.keyword
+
 _PACKAGES = ("neutrino", "neutrino_lab.probes")
 
 
@@ -19,31 +22,47 @@ class Syntax:
         self._imports = {"nl": "language", "probe": "probe", "Map": "Map"}
 
     def parse(self) -> ast.Module:
+        source, remedy = self.source, "A probe is written in Python syntax."
         try:
-            return ast.parse(self.source.text)
+            module = ast.parse(source.text)
         except SyntaxError as error:
-            start = (error.offset or 1) - 1
-            end = (
-                error.end_offset - 1 if error.end_lineno == error.lineno and error.end_offset else 0
-            )
-            remedy = "A probe is written in Python syntax."
-            raise self.source.error(error.msg, remedy, error.lineno or 1, start, end) from None
+            start = source.offset(error.lineno or 1, max(error.offset or 1, 1) - 1)
+            end = source.offset(error.end_lineno or 1, (error.end_offset or 1) - 1)
+            raise source.error(error.msg, remedy, start, end) from None
+        except (RecursionError, MemoryError):
+            # The parser gives no place when its stack overflows.
+            start = source.text.index(longest := max(source.text.split("\n"), key=len))
+            with source.blaming(start, start + len(longest)):
+                raise too_deep() from None
+        level: list[ast.AST] = [module]
+        for _ in range(MOST_NESTING + 1):
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        for node in level:
+            if isinstance(node, Located):
+                with self.blaming(node):
+                    raise too_deep()
+        return module
 
-    def error(
-        self, node: ast.expr | ast.stmt | ast.keyword, message: str, remedy: str
-    ) -> ProbeError:
-        line = self.source.text.split("\n")[node.lineno - 1].encode()
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        start, end = (len(line[:offset].decode()) for offset in (node.col_offset, end))
-        return self.source.error(message, remedy, node.lineno, start, end)
+    @contextmanager
+    def blaming(self, node: Located) -> Iterator[None]:
+        """Report a `Refusal` from within as an error at `node`."""
+        try:
+            yield
+        except Refusal as refusal:
+            start = self._offset(node.lineno, node.col_offset)
+            end = self._offset(node.end_lineno or node.lineno, node.end_col_offset)
+            raise self.source.error(refusal.message, refusal.remedy, start, end) from None
+
+    def _offset(self, line: int, utf8_column: int | None) -> int:
+        before = self.source.text.split("\n")[line - 1].encode()[:utf8_column]
+        return self.source.offset(line, len(before.decode()))
 
     def add_import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
             path = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
             package = next((name for name in _PACKAGES if f"{path}.".startswith(f"{name}.")), None)
             if package is None:
-                raise self.error(
-                    node,
+                raise Refusal(
                     f"A probe cannot import '{path}'.",
                     "Probes run on the GPU. Use the helpers of neutrino_lab.probes.language.",
                 )
@@ -55,7 +74,9 @@ class Syntax:
             return self._imports.get(node.id, "?")
         if isinstance(node, ast.Attribute):
             known = self._imports.get(ast.unparse(node))
-            return known or f"{self.imported(node.value)}.{node.attr}".lstrip(".")
+            if known is not None:
+                return known
+            return f"{self.imported(node.value)}.{node.attr}".lstrip(".")
         return "?"
 
     def helper(self, node: ast.expr) -> str | None:
@@ -65,13 +86,54 @@ class Syntax:
 
     def type(self, node: ast.expr) -> Type:
         name = self.helper(node) or ast.unparse(node)
-        if name not in TYPES:
-            remedy = suggest(f"nl.{name}", (f"nl.{name}" for name in TYPES))
-            raise self.error(node, f"'{ast.unparse(node)}' is not a type.", remedy)
+        with self.blaming(node):
+            if name not in TYPES:
+                remedy = suggest(name.replace("i", "s", 1), TYPES).replace("'", "'nl.", 1)
+                raise Refusal(f"'{ast.unparse(node)}' is not a type.", remedy)
         return TYPES[name]
 
     def literal(self, node: ast.expr) -> Any:
-        try:
-            return ast.literal_eval(node)
-        except (ValueError, TypeError):
-            raise self.error(node, "This must be a constant.", "Write its value here.") from None
+        with self.blaming(node):
+            try:
+                return ast.literal_eval(node)
+            except (ValueError, TypeError):
+                raise Refusal("This must be a constant.", "Write its value here.") from None
+
+
+class Options:
+    """The arguments of the decorator of a map or a hook."""
+
+    def __init__(
+        self,
+        syntax: Syntax,
+        node: ast.ClassDef | ast.FunctionDef,
+        decorator: str,
+        defaults: Mapping[str, object],
+    ) -> None:
+        call = node.decorator_list[0] if len(node.decorator_list) == 1 else None
+        named = syntax.imported(call.func) if isinstance(call, ast.Call) else ""
+        if not isinstance(call, ast.Call) or named.removeprefix("language.") != decorator:
+            raise Refusal(f"'{node.name}' needs one decorator.", f"Put @{decorator}(...) above it.")
+        self._syntax, self._call, self._defaults = syntax, call, defaults
+        self._given = dict(zip(defaults, call.args, strict=False))
+        for extra in call.args[len(defaults) :]:
+            with syntax.blaming(extra):
+                raise Refusal(f"@{decorator} has only {len(defaults)} options.", "Drop this one.")
+        for keyword in call.keywords:
+            name = keyword.arg or "**"
+            with syntax.blaming(keyword):
+                if name not in defaults:
+                    raise Refusal(f"@{decorator} has no option '{name}'.", suggest(name, defaults))
+                if name in self._given:
+                    raise Refusal(f"'{name}' is given twice.", "Drop one of them.")
+            self._given[name] = keyword.value
+
+    def read(self, name: str, rule: Callable[..., T], *details: object) -> T:
+        """`rule(value, *details)`, whose refusal points at the option."""
+        node = self._given.get(name)
+        with self._syntax.blaming(node or self._call):
+            return rule(self._syntax.literal(node) if node else self._defaults[name], *details)
+
+
+def is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
