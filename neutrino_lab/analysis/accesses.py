@@ -50,7 +50,7 @@ class PageAccesses:
         self.launch = launch
         self.frequency = sm_frequency(launch)
         self.lane_count = 0
-        self._records = launch.maps["dmat"]
+        self._records = launch.warp_records("dmat")
         self._page_bytes = page_bytes
         self._parts: list[_Part] = []
 
@@ -105,7 +105,7 @@ class PageAccesses:
         points = page_points(batch, self._page_bytes)
         cycles = batch.fields["clock"]
         ticks = np.rint(cycles / self.frequency.cycles_per_tick).astype(np.int64)
-        timer = self._records.warps.start_time[batch.grid, batch.warp] + ticks
+        timer = self._records.warps.start_time[batch.position, batch.warp] + ticks
         return {
             "cycles": _narrow(cycles)[points.event],
             "timer": _narrow(timer)[points.event],
@@ -140,7 +140,7 @@ def page_accesses(
 def _automatic_page_bytes(launch: Launch) -> int:
     """The largest size that gives enough rows for a picture, judging by the first batch."""
     batch = next(launch.batches("dmat", _FIELDS))
-    batch_count = launch.maps["dmat"].shape[0] / len(batch.blocks)
+    batch_count = launch.warp_records("dmat").shape[0] / len(batch.run)
     for size in _AUTOMATIC_PAGE_BYTES:
         if len(pd.unique(page_points(batch, size).page)) * batch_count >= _WANTED_PAGES:
             return size

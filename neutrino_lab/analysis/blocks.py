@@ -5,10 +5,11 @@ import pandas as pd
 
 from neutrino_lab.analysis.required import required_warps
 from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace.attributes import sampling_attributes
 
 
 def block_times(launch: Launch) -> pd.DataFrame:
-    """A row for each block, indexed by `grid`. Needs the probe `block_sched`.
+    """A row for each recorded block, indexed by `grid`. Needs the probe `block_sched`.
 
     `cycles` runs from the start of the block's first warp to the end of its last, on the clock of
     its `sm`. `start_time` is on the GPU-wide timer. A block is left out if a warp of it left no
@@ -16,17 +17,19 @@ def block_times(launch: Launch) -> pd.DataFrame:
     """
     warps = required_warps(launch, "block_sched")
     batches = launch.batches("block_sched", ["start", "elapsed"])
-    return pd.concat([_batch_times(batch, warps) for batch in batches])
+    times = pd.concat([_batch_times(batch, warps) for batch in batches])
+    times.attrs.update(sampling_attributes(launch))
+    return times
 
 
 def _batch_times(batch: Batch, warps: Warps) -> pd.DataFrame:
     start = batch.fields["start"]
     end = start + batch.fields["elapsed"].astype(np.int64)
-    grid, firsts = np.unique(batch.grid, return_index=True)
+    position, firsts = np.unique(batch.position, return_index=True)
     columns = {
-        "sm": warps.sm[grid, 0],
-        "start_time": warps.start_time[grid].min(1),
+        "sm": warps.sm[position, 0],
+        "start_time": warps.start_time[position].min(1),
         "cycles": np.maximum.reduceat(end, firsts) - np.minimum.reduceat(start, firsts),
     }
-    complete = np.flatnonzero(warps.event_count[grid].all(1))
-    return pd.DataFrame(columns, pd.Index(grid, name="grid")).take(complete)
+    complete = np.flatnonzero(warps.event_count[position].all(1))
+    return pd.DataFrame(columns, pd.Index(batch.grid[firsts], name="grid")).take(complete)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.trace import Launch, Warps
+from neutrino_lab.trace.records import MapRecords
 
 # Some GPUs' timers tick only once a microsecond, so starts closer than this say too little.
 _MIN_SPREAD_NS = 4000
@@ -28,7 +29,7 @@ def sm_frequency(launch: Launch) -> Frequency:
     if nominal_khz is None:
         return Frequency(1.0, "steps")
     for records in launch.maps.values():
-        if measured := _fit(records.warps):
+        if isinstance(records, MapRecords) and (measured := _fit(records.warps)):
             return Frequency(measured, "measured")
     return Frequency(nominal_khz / 1e6, "nominal")
 

@@ -3,25 +3,27 @@
 from typing import Any
 
 from neutrino_lab._version import __version__
-from neutrino_lab.probes.schema import ACCESS_KINDS, Unit
+from neutrino_lab.probes.schema import Field, Unit
 from neutrino_lab.trace.batch import Warps
 from neutrino_lab.trace.clocks import global_timer, sm_clock
-from neutrino_lab.trace.launch import Launch
-from neutrino_lab.trace.metadata import Route
-from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.fields import value_names
+from neutrino_lab.trace.launch import Launch, Map
+from neutrino_lab.trace.overview import sampling
 
 
-def provenance(launch: Launch, records: MapRecords) -> dict[str, Any]:
+def provenance(launch: Launch, records: Map) -> dict[str, Any]:
     attributes = {
         "kernel": launch.kernel,
         "grid_dim": launch.grid_dim and list(launch.grid_dim),
         "block_dim": launch.block_dim and list(launch.block_dim),
+        **sampling_attributes(launch),
         "device": launch.device.name,
         "arch": launch.device.arch,
         "route": launch.route,
         "duration_us": launch.duration_us,
         "duration_steps": launch.duration_steps,
         "map": records.schema.name,
+        "map_type": records.schema.type,
         "level": records.schema.level,
         "cap": records.schema.cap or "dynamic",
         "dropped_records": records.dropped,
@@ -32,21 +34,31 @@ def provenance(launch: Launch, records: MapRecords) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def unit_attributes(unit: Unit, route: Route | None, warps: Warps) -> dict[str, Any]:
-    """Adding `origin` to a value gives what the clock read."""
-    sm, timer = ({"units": c.unit, "clock": c.name} for c in (sm_clock(route), global_timer(route)))
+def sampling_attributes(launch: Launch) -> dict[str, Any]:
+    """Empty unless the launch was sampled. DataFrames carry these too."""
+    return {"sample": launch.sample, "sampled": sampling(launch)} if launch.sample > 1 else {}
+
+
+def field_attributes(field: Field, launch: Launch, warps: Warps | None = None) -> dict[str, Any]:
+    if names := value_names(field, launch.code):
+        meanings = " ".join("_".join(name.split()) for name in names)
+        return {"flag_values": list(range(len(names))), "flag_meanings": meanings}
+    return unit_attributes(field.unit, launch, warps)
+
+
+def unit_attributes(unit: Unit, launch: Launch, warps: Warps | None = None) -> dict[str, Any]:
+    """Adding `origin` to a value gives what the clock read. Without `warps`, readings are raw."""
+    clocks = sm_clock(launch.route), global_timer(launch.route)
+    sm, timer = ({"units": clock.unit, "clock": clock.name} for clock in clocks)
     by_unit: dict[Unit, dict[str, Any]] = {
-        Unit.CLOCK: {**sm, "origin": warps.clock_origin},
-        Unit.TIME: {**timer, "origin": warps.time_origin},
+        Unit.CLOCK: {**sm, "origin": warps.clock_origin if warps else 0},
+        Unit.TIME: {**timer, "origin": warps.time_origin if warps else 0},
         Unit.ELAPSED: {**sm, "long_name": "time since the warp started"},
         Unit.CYCLES: sm,
         Unit.NANOSECONDS: timer,
         Unit.ADDRESS: {"units": "bytes", "long_name": "address"},
         Unit.BYTES: {"units": "bytes"},
+        Unit.FLOPS: {"units": "FLOP"},
         Unit.SITE: {"long_name": "row of launch.sites"},
-        Unit.KIND: {
-            "flag_values": list(range(len(ACCESS_KINDS))),
-            "flag_meanings": " ".join(ACCESS_KINDS),
-        },
     }
     return by_unit.get(unit, {})

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.schema import Field, Unit
-from neutrino_lab.trace.attributes import provenance, unit_attributes
+from neutrino_lab.trace.attributes import field_attributes, provenance, unit_attributes
 from neutrino_lab.trace.batch import Batch
 from neutrino_lab.trace.fields import exact_dtype, has_lanes, shown_name
 from neutrino_lab.trace.launch import Launch
@@ -36,7 +36,9 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
     coords: dict[str, Any] = {
         name: pd.RangeIndex(size) for name, size in zip(_DIMENSIONS, shape, strict=False)
     }
-    block_indices = np.unravel_index(np.arange(shape[0]), launch.grid_dim or (shape[0], 1, 1), "F")
+    if launch.sample > 1:
+        coords["grid"] = launch.recorded_blocks
+    block_indices = np.unravel_index(coords["grid"], launch.grid_dim or (shape[0], 1, 1), "F")
     for axis, indices in zip("xyz", block_indices, strict=True):
         coords[f"block_{axis}"] = ("grid", indices)
 
@@ -51,13 +53,13 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
     variables = {}
     for field in schema.fields:
         padded = _Padded(records, field, shape if has_lanes(schema, [field]) else shape[:3], masked)
-        attributes = unit_attributes(field.unit, launch.route, warps)
+        attributes = field_attributes(field, launch, warps)
         variables[shown_name(field, schema, taken)] = _lazy(padded, attributes)
     if not masked:
         variables["valid"] = _lazy(_Padded(records, None, shape, masked), {})
     for name, (values, unit) in per_warp.items():
         # A copy, as the decoder reads these arrays and the user may change the Dataset's.
-        attributes = unit_attributes(unit, launch.route, warps)
+        attributes = unit_attributes(unit, launch, warps)
         variables[name] = xr.Variable(_DIMENSIONS[:2], values.copy(), attributes)
     return xr.Dataset(variables, coords, provenance(launch, records))
 
@@ -101,7 +103,7 @@ class _Padded:
         if counts.min() >= events.stop:
             return values.reshape(shape)
         padded = np.full(shape, padding)
-        padded[batch.grid - blocks.start, batch.warp, batch.event - events.start] = values
+        padded[batch.position - blocks.start, batch.warp, batch.event - events.start] = values
         return padded
 
     def _values(self, batch: Batch, padding: NDArray[Any]) -> NDArray[Any]:

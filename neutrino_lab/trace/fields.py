@@ -1,11 +1,30 @@
 """How a map's fields appear in both of its views, the Dataset and the flat records."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
+from neutrino_lab.errors import TraceError
+from neutrino_lab.probes.schema import ACCESS_KINDS, Field, MapSchema, Type, Unit
+from neutrino_lab.trace.metadata import KernelCode
+
+
+def chosen_fields(schema: MapSchema, names: Sequence[str] | None) -> list[Field]:
+    """The named fields in the schema's order, or all of them."""
+    known = [field.name for field in schema.fields]
+    if unknown := sorted(set(names or ()) - set(known)):
+        raise TraceError(
+            f"Map '{schema.name}' has no field '{unknown[0]}'. It has: {', '.join(known)}."
+        )
+    return [field for field in schema.fields if names is None or field.name in names]
+
+
+def value_names(field: Field, code: KernelCode | None) -> tuple[str, ...]:
+    """What the values of a field of kinds or regions stand for. Empty for any other field."""
+    if field.role in ("sum", "histogram"):
+        return ()
+    return {Unit.KIND: ACCESS_KINDS, Unit.REGION: code.regions if code else ()}.get(field.unit, ())
 
 
 def exact_dtype(field: Field) -> np.dtype[Any]:

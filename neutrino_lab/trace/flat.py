@@ -10,9 +10,11 @@ import psutil
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.schema import ACCESS_KINDS, Unit
+from neutrino_lab.trace.attributes import sampling_attributes
 from neutrino_lab.trace.batch import Batch
-from neutrino_lab.trace.fields import exact_dtype, has_lanes, shown_name
+from neutrino_lab.trace.fields import chosen_fields, exact_dtype, has_lanes, shown_name, value_names
+from neutrino_lab.trace.launch import Launch
+from neutrino_lab.trace.overview import sampling
 from neutrino_lab.trace.records import MapRecords
 
 Blocks = int | slice | Sequence[int] | NDArray[np.integer[Any]] | None
@@ -22,35 +24,39 @@ _POSITION = ("grid", "warp", "event", "lane")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def flat_records(records: MapRecords, blocks: Blocks, names: Sequence[str] | None) -> pd.DataFrame:
+def flat_records(
+    launch: Launch, records: MapRecords, blocks: Blocks, names: Sequence[str] | None
+) -> pd.DataFrame:
     schema = records.schema
-    fields = [field for field in schema.fields if names is None or field.name in names]
+    fields = chosen_fields(schema, names)
     by_lane = has_lanes(schema, fields)
-    chosen = _chosen_blocks(blocks, records.shape[0])
-    records.decode(range(0), names)  # Rejects an unknown field even where there are no records.
+    chosen = _chosen_blocks(launch, blocks)
 
     position = _POSITION if by_lane else _POSITION[:-1]
     labels = {field.name: shown_name(field, schema, _POSITION) for field in fields}
-    kinds = [labels[field.name] for field in fields if field.unit is Unit.KIND]
+    named = {labels[f.name]: meanings for f in fields if (meanings := value_names(f, launch.code))}
     dtypes: dict[str, np.dtype[Any]] = dict.fromkeys(position, np.dtype(np.int64))
     dtypes |= {labels[field.name]: exact_dtype(field) for field in fields}
-    dtypes |= dict.fromkeys(kinds, np.dtype(np.int8))
+    dtypes |= {name: np.min_scalar_type(-len(meanings)) for name, meanings in named.items()}
     rows = _count_rows(records, chosen, by_lane, sum(dtype.itemsize for dtype in dtypes.values()))
 
     columns: dict[str, Any] = {name: np.empty(rows, dtype) for name, dtype in dtypes.items()}
     start = 0
     for batch in _batches(records, chosen, names):
-        kept = chosen[batch.grid, None] & (batch.active if by_lane else True)
+        kept = chosen[batch.position, None] & (batch.active if by_lane else True)
         stop = start + int(np.count_nonzero(kept))
-        values = {"grid": batch.grid, "warp": batch.warp, "event": batch.event}
+        grid = launch.recorded_blocks[batch.position]
+        values = {"grid": grid, "warp": batch.warp, "event": batch.event}
         values |= {"lane": np.arange(batch.warp_size)[None]} if by_lane else {}
         values |= {labels[name]: value for name, value in batch.fields.items()}
         for name, value in values.items():
             _fill(columns[name][start:stop], value, kept)
         start = stop
-    for name in kinds:
-        columns[name] = pd.Categorical.from_codes(columns[name], pd.Index(ACCESS_KINDS))
-    return pd.DataFrame(columns, copy=False)
+    for name, meanings in named.items():
+        columns[name] = pd.Categorical.from_codes(columns[name], pd.Index(meanings))
+    frame = pd.DataFrame(columns, copy=False)
+    frame.attrs.update(sampling_attributes(launch))
+    return frame
 
 
 def available_bytes() -> int:
@@ -62,16 +68,26 @@ def available_bytes() -> int:
     return max(int(available), 0)
 
 
-def _chosen_blocks(blocks: Blocks, count: int) -> NDArray[np.bool_]:
+def _chosen_blocks(launch: Launch, blocks: Blocks) -> NDArray[np.bool_]:
+    """Whether each of the recorded blocks is among `blocks`."""
+    count, recorded = launch.block_count, launch.recorded_blocks
+    if blocks is None:
+        return np.ones(len(recorded), np.bool_)
     chosen = np.zeros(count, np.bool_)
     try:
-        chosen[slice(None) if blocks is None else blocks] = True
+        chosen[blocks] = True
     except (IndexError, TypeError, ValueError):
         raise TraceError(
             f"blocks= takes linear block indices from 0 to {count - 1}: one, or a range, slice "
             f"or list of them. It got {blocks!r:.80}."
         ) from None
-    return chosen
+    if not isinstance(blocks, slice | range) and chosen.sum() > chosen[recorded].sum():
+        absent = np.setdiff1d(np.flatnonzero(chosen), recorded)[0]
+        raise TraceError(
+            f"Block {absent} was not recorded, as this launch sampled {sampling(launch)}. "
+            "Choose from launch.recorded_blocks, or give a range, which keeps those within it."
+        )
+    return chosen[recorded]
 
 
 def _batches(
@@ -89,7 +105,7 @@ def _count_rows(
     """Count the rows, and stop as soon as they cannot fit in memory."""
     available, rows = available_bytes(), 0
     for batch in _batches(records, chosen, ()):
-        masks = batch.mask[chosen[batch.grid]]
+        masks = batch.mask[chosen[batch.position]]
         rows += int(np.bitwise_count(masks).sum()) if by_lane else len(masks)
         # pandas needs room to work on the table, too.
         if 1.5 * rows * row_bytes > available:

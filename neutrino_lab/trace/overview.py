@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from neutrino_lab.probes.schema import MapSchema
 from neutrino_lab.trace.clocks import STEPS
 from neutrino_lab.trace.metadata import Dim3
 
@@ -28,6 +29,7 @@ _COLUMN_TYPES = {
     "duration_us": "float64",
     "dropped": "int64",
     "duration_steps": "Int64",
+    "sample": "int64",
 }
 _ROWS_AT_EACH_END = 10
 _MOST_LISTED = 8
@@ -42,11 +44,12 @@ def launch_table(launches: Sequence[Launch]) -> pd.DataFrame:
         for launch in launches
     ]
     on_cpu = any(launch.route == "cpu" or launch.duration_steps is not None for launch in launches)
+    is_present = {"duration_steps": on_cpu, "sample": any(x.sample > 1 for x in launches)}
     return pd.DataFrame(
         {
             name: pd.Series([row[name] for row in rows], dtype=dtype)
             for name, dtype in _COLUMN_TYPES.items()
-            if on_cpu or name != "duration_steps"
+            if is_present.get(name, True)
         }
     )
 
@@ -89,6 +92,47 @@ def dimensions(dim: Dim3 | None) -> str:
     return "×".join(map(str, dim or ()))
 
 
+def sampling(launch: Launch) -> str:
+    """Such as "1 block in 8 (16 of 128)". Empty if every block was recorded."""
+    if launch.sample == 1:
+        return ""
+    return (
+        f"1 block in {launch.sample:,} ({len(launch.recorded_blocks):,} of {launch.block_count:,})"
+    )
+
+
+def contents(schema: MapSchema) -> str:
+    """A map's fields, and how it keeps them."""
+    if schema.type != "hash":
+        names = ", ".join(field.name for field in schema.fields)
+        return names + (f" (a ring of the latest {schema.cap:,})" if schema.type == "ring" else "")
+    keys = ", ".join(field.name for field in schema.fields if field.role == "key")
+    values = ", ".join(field.name for field in schema.fields if field.role != "key")
+    return f"{values} by {keys}" if keys and values else keys or values
+
+
+def losses(launches: Iterable[Launch]) -> list[str]:
+    """What each map left out in all of the launches, and the remedy."""
+    dropped: Counter[MapSchema] = Counter()
+    for launch in launches:
+        dropped.update({m.schema: m.dropped for m in launch.maps.values() if m.dropped})
+    return [_loss(schema, count) for schema, count in dropped.items()]
+
+
+def _loss(schema: MapSchema, dropped: int) -> str:
+    records = counted(dropped, "record", "records")
+    if schema.cap is None:
+        return (
+            f"Map '{schema.name}' dropped {records}. Raise --max-bytes, or profile a smaller input."
+        )
+    happened = {
+        "array": f"dropped {records}. Raise its cap of {schema.cap:,}, or --max-bytes",
+        "ring": f"is a ring, and overwrote {records}. It keeps the latest {schema.cap:,}",
+        "hash": f"dropped {records} whose key found no room. Raise its cap of {schema.cap:,} keys",
+    }
+    return f"Map '{schema.name}' {happened[schema.type]}."
+
+
 def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
     """The first and last launches, each with its index in the trace if it has one."""
     import pandas as pd
@@ -103,7 +147,7 @@ def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
             "kernel": _shortened(launch.kernel),
             "grid": dimensions(launch.grid_dim),
             "block": dimensions(launch.block_dim),
-            "status": launch.status,
+            "status": status(launch),
             "route": launch.route or "",
             "duration": duration(launch),
             "dropped": f"{launch.dropped:,}" if is_probed else "",
@@ -115,6 +159,11 @@ def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
         rows.append(dict.fromkeys(rows[0], "…"))
     rows += map(row, positions[_ROWS_AT_EACH_END:][-_ROWS_AT_EACH_END:])
     return pd.DataFrame(rows)
+
+
+def status(launch: Launch) -> str:
+    is_sampled = launch.status == "probed" and launch.sample > 1
+    return launch.status + (f", sampled 1 in {launch.sample:,}" if is_sampled else "")
 
 
 def duration(launch: Launch) -> str:
@@ -129,11 +178,7 @@ def _remarks(launches: Sequence[Launch], notes: Sequence[str]) -> list[str]:
     explained = [launch for launch in launches if launch.reason and launch.status != "filtered"]
     remarks = _abridged(_reasons(explained)) if is_probed else []
     if lossy := [launch for launch in launches if launch.dropped]:
-        records = counted(sum(launch.dropped for launch in lossy), "record", "records")
-        remarks.append(
-            f"Dropped {records} of {kernel_names(lossy)}. "
-            "Raise max_bytes (--max-bytes) or the map's cap to keep more."
-        )
+        remarks += (f"{kernel_names(lossy)}: {remark}" for remark in losses(lossy))
     return remarks + _abridged([f"Note: {note}" for note in dict.fromkeys(notes)])
 
 
@@ -142,8 +187,8 @@ def _reasons(launches: Iterable[Launch]) -> list[str]:
     for launch in launches:
         groups.setdefault((launch.status, launch.reason), []).append(launch)
     return [
-        f"{kernel_names(group)} ({len(group):,} {status}): {reason}"
-        for (status, reason), group in groups.items()
+        f"{kernel_names(group)} ({len(group):,} {fate}): {reason}"
+        for (fate, reason), group in groups.items()
     ]
 
 

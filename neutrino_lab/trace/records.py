@@ -16,6 +16,7 @@ from neutrino_lab.probes.layout import CELL_WORDS, CLOCK_BITS, BufferPlan, MapLa
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
 from neutrino_lab.trace.batch import Batch, Warps
 from neutrino_lab.trace.cell_tables import ORIGIN, Tables, tabulate
+from neutrino_lab.trace.fields import chosen_fields
 
 #: A batch holds at most this many events, unless a single block has more.
 BATCH_EVENTS = 1 << 16
@@ -103,7 +104,7 @@ class MapRecords:
         return Warps(sm, clock, time, events, dropped, clock_origin, time_origin)
 
     def block_runs(self, max_events: int = BATCH_EVENTS) -> Iterator[range]:
-        """Split the grid into runs of whole blocks, each of which `decode` reads on its own."""
+        """Split the recorded blocks into runs, each of which `decode` reads on its own."""
         totals = np.concatenate([[0], self.warps.event_count.sum(1).cumsum()])
         start = 0
         while start < self.shape[0]:
@@ -112,16 +113,21 @@ class MapRecords:
             start = stop
 
     def decode(
-        self, blocks: range, fields: Sequence[str] | None = None, window: range = _ALL_EVENTS
+        self,
+        run: range,
+        fields: Sequence[str] | None = None,
+        window: range = _ALL_EVENTS,
+        blocks: NDArray[np.int64] | None = None,
     ) -> Batch:
-        """Decode consecutive blocks: all their fields, or the named ones.
+        """Decode a run of the recorded blocks: all their fields, or the named ones.
 
-        `window` keeps only those events of each warp.
+        `window` keeps only those events of each warp. `blocks` are the indices of the recorded
+        blocks, where they are a sample.
         """
         from neutrino_lab.trace import cell_kernels
 
         streams, tables, warp_size = self.streams, self._tables, self.layout.warp_size
-        first, last = blocks.start * self.shape[1], blocks.stop * self.shape[1]
+        first, last = run.start * self.shape[1], run.stop * self.shape[1]
         counts = (streams.event_count[first:last] - window.start).clip(0, len(window))
         events = int(counts.sum())
         scalar_fields, lane_fields = self._split_fields(fields)
@@ -152,8 +158,9 @@ class MapRecords:
             if field.per_lane and value.ndim == 1:
                 value = np.broadcast_to(value[:, None], (events, warp_size))
             values[field.name] = value
-        grid, warp = np.divmod(owner, self.shape[1])
-        return Batch(blocks, warp_size, grid, warp, event, masks.view(np.uint64), values)
+        position, warp = np.divmod(owner, self.shape[1])
+        grid = position if blocks is None else blocks[position]
+        return Batch(run, warp_size, grid, position, warp, event, masks.view(np.uint64), values)
 
     @cached_property
     def _tables(self) -> Tables:
@@ -165,12 +172,7 @@ class MapRecords:
 
     def _split_fields(self, wanted: Sequence[str] | None) -> tuple[list[int], list[int]]:
         """Indices of the fields with one value for all lanes, and of those with one for each."""
-        names = [field.name for field in self.schema.fields]
-        if unknown := sorted(set(wanted or ()) - set(names)):
-            raise TraceError(
-                f"Map '{self.schema.name}' has no field '{unknown[0]}'. It has: {', '.join(names)}."
-            )
-        chosen = [index for index, name in enumerate(names) if wanted is None or name in wanted]
+        chosen = [self.schema.fields.index(field) for field in chosen_fields(self.schema, wanted)]
         varies = (self._tables.sources[:, :, ORIGIN] == Origin.LANES).any(0)
         return [i for i in chosen if not varies[i]], [i for i in chosen if varies[i]]
 

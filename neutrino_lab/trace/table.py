@@ -1,11 +1,16 @@
 """The entries of one hash map in one launch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
-from neutrino_lab.probes.schema import MapSchema
+from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, MapSchema
+
+#: The least and the greatest value that each bucket of a histogram counts.
+BUCKET_LOWS = tuple(1 << bucket >> 1 for bucket in range(HISTOGRAM_BUCKETS))
+BUCKET_HIGHS = tuple((1 << bucket) - 1 for bucket in range(HISTOGRAM_BUCKETS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,5 +23,9 @@ class MapTable:
     """
 
     schema: MapSchema
-    columns: dict[str, NDArray[Any]]
+    columns: Mapping[str, NDArray[Any]]
     dropped: int
+
+    @property
+    def entry_count(self) -> int:
+        return len(self.columns[self.schema.fields[0].name])

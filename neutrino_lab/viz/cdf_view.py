@@ -45,7 +45,7 @@ class CdfView:
                 f": fastest {times[0]:,}, median {times[(len(times) - 1) // 2]:,}, "
                 f"slowest {times[-1]:,} {clock.unit}"
             )
-        if missing := launch.maps["block_sched"].shape[0] - len(times):
+        if missing := len(launch.recorded_blocks) - len(times):
             self.caption += f". Incomplete: no time for {counted(missing, 'block', 'blocks')}"
 
     def plot(self) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.metadata import Dim3
-from neutrino_lab.trace.overview import counted, dimensions, kernel_names
+from neutrino_lab.trace.overview import counted, dimensions, kernel_names, losses, status
 from neutrino_lab.viz.wording import shortened
 
 _HEADINGS = ("Kernel", "Launches", "Grid", "Block", "Time", "Status")
@@ -33,11 +33,11 @@ class Overview:
         self._headline = _headline(trace)
         self._rows: list[_Row] = []
         self._notes = [*dict.fromkeys(trace.notes), *extra_notes]
-        for status in ("probed", "skipped"):
-            groups = _groups([launch for launch in launches if launch.status == status])
+        for fate in ("probed", "skipped"):
+            groups = _groups([launch for launch in launches if launch.status == fate])
             self._rows += map(_row, groups[:_MAX_ROWS_PER_STATUS])
             if rest := sum(map(len, groups[_MAX_ROWS_PER_STATUS:])):
-                more = counted(rest, f"more {status} launch", f"more {status} launches")
+                more = counted(rest, f"more {fate} launch", f"more {fate} launches")
                 self._notes.append(f"{more}: see trace.launches.")
         filtered = [launch for launch in launches if launch.status == "filtered"]
         if filtered and self._rows:
@@ -98,7 +98,7 @@ def _groups(launches: Sequence[Launch]) -> list[list[Launch]]:
     groups = defaultdict(list)
     for launch in launches:
         info = launch.info
-        groups[info.kernel, info.grid_dim, info.block_dim, info.reason].append(launch)
+        groups[info.kernel, info.grid_dim, info.block_dim, info.reason, info.sample].append(launch)
     return sorted(
         groups.values(),
         key=lambda group: (not any(x.dropped for x in group), -sum(map(duration, group))),
@@ -108,18 +108,12 @@ def _groups(launches: Sequence[Launch]) -> list[list[Launch]]:
 def _row(group: list[Launch]) -> _Row:
     info = group[0].info
     remarks = [shortened(info.reason, _MAX_REMARK)] if info.reason else []
-    for name, records in group[0].maps.items():
-        if dropped := sum(x.maps[name].dropped for x in group if name in x.maps):
-            remedy = "Raise --max-bytes, or profile a smaller input."
-            if records.schema.cap is not None:
-                remedy = f"Raise its cap of {records.schema.cap:,}, or --max-bytes."
-            lost = counted(dropped, "record", "records")
-            remarks.append(f"Map '{name}' dropped {lost}. {remedy}")
+    remarks += losses(group)
     time = duration_text(group)
     if info.status == "probed" and duration(group[0]):
         time += " with probe"
     name, shapes = shortened(info.kernel, _MAX_NAME), map(_shape, (info.grid_dim, info.block_dim))
-    return _Row((name, f"{len(group):,}", *shapes, time, info.status), remarks)
+    return _Row((name, f"{len(group):,}", *shapes, time, status(group[0])), remarks)
 
 
 def _shape(dims: Dim3 | None) -> str:

@@ -29,6 +29,7 @@ from neutrino_lab.probes.schema import ACCESS_KINDS, Field, MapSchema, Type, Uni
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.metadata import Device, KernelCode, LaunchInfo, Site
 from neutrino_lab.trace.records import MapRecords, Streams
+from neutrino_lab.trace.table import MapTable
 
 #: Field values by name, and optionally "mask". A per-lane field has one value, or 32.
 Event = Mapping[str, Any]
@@ -51,11 +52,12 @@ CODE = KernelCode(
     sites=(
         Site("ld.global.v4.f32", "tiled", 2, "tiled.py", 2),
         Site("ld.global.v4.f32", "tiled", 3, "tiled.py", 3),
-        Site("st.global.v4.f32", "tiled", 4, "tiled.py", 4),
+        Site("st.global.v4.f32", "tiled", 4, "tiled.py", 4, "write back"),
         Site("atom.global.add", "tiled", 5),
     ),
     registers=40,
     extra_registers=8,
+    regions=("load", "write back"),
 )
 
 DMAT = MapSchema(
@@ -79,6 +81,20 @@ BLOCK_SCHED = MapSchema(
         Field("elapsed", Type.U64, False, Unit.CYCLES),
         Field("cuid", Type.U32, False),
     ),
+)
+
+LATENCY = MapSchema(
+    "latency",
+    "warp",
+    64,
+    (
+        Field("site", Type.U32, False, Unit.SITE, "key"),
+        Field("loads", Type.U64, False, Unit.NONE, "sum"),
+        Field("cycles", Type.U64, False, Unit.CYCLES, "sum"),
+        Field("slowest", Type.U64, False, Unit.CYCLES, "max"),
+        Field("spread", Type.U64, False, Unit.CYCLES, "histogram"),
+    ),
+    "hash",
 )
 
 #: Where the three matrices of `tiled_launch` start.
@@ -137,6 +153,26 @@ def launch_of(*maps: MapRecords, **info: Any) -> Launch:
     )
     named = {records.schema.name: records for records in maps}
     return Launch(replace(default, **info), CODE, named, {n: f"# probe {n}\n" for n in named})
+
+
+def table_launch(schema: MapSchema, rows: Sequence[Any], dropped: int = 0, **info: Any) -> Launch:
+    """A hash map with a value for each field in each row. A histogram's is what it counted."""
+    columns = {}
+    for index, field in enumerate(schema.fields):
+        values = [row[index] for row in rows]
+        if field.role == "histogram":
+            counts = [np.bincount([v.bit_length() for v in seen], minlength=65) for seen in values]
+            columns[field.name] = np.array(counts, np.int64).reshape(-1, 65)
+        else:
+            columns[field.name] = np.array(values, {"u": "u8", "s": "i8", "f": "f8"}[field.type[0]])
+    empty = dmat_launch([[[]]], **info)
+    maps = {schema.name: MapTable(schema, columns, dropped)}
+    return Launch(empty.info, CODE, maps, {schema.name: f"# probe {schema.name}\n"})
+
+
+def latency_launch(by_site: Mapping[int, Sequence[int]], **options: Any) -> Launch:
+    rows = [(site, len(seen), sum(seen), max(seen), seen) for site, seen in by_site.items()]
+    return table_launch(LATENCY, rows, **options)
 
 
 def unprobed_launch(kernel: str, status: Any = "skipped", reason: str = "") -> Launch:

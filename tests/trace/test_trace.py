@@ -103,7 +103,7 @@ def test_select(trace):
 
 @pytest.mark.parametrize("render", [repr, Trace._repr_html_])
 def test_nothing_is_silent(trace, render):
-    for expected in (NO_PTX, "Dropped 1,234 records of at::add", "Tuning ran", "[1]", "filtered"):
+    for expected in (NO_PTX, "dropped 1,234 records", "Tuning ran", "[1]", "filtered"):
         assert expected in render(trace)
 
 
@@ -136,6 +136,7 @@ def test_launch_names_its_maps_and_sites(trace):
         "line": 4,
         "function": "tiled",
         "assembly_line": 4,
+        "region": "write back",
     }
     assert sites.loc[3, ["file", "line"]].isna().all()
     assert trace.all_launches[0].sites.dtypes.to_dict() == sites.dtypes.to_dict()

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import zlib
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ PathLike = str | os.PathLike[str]
 FORMAT = "neutrino_lab trace"
 FORMAT_VERSION = 1
 
-#: The streams of every map, end to end.
+#: The streams or the table of every map, end to end.
 CELLS = ArraySpec("cells", "uint32", CELL_WORDS, 1 << 16, "lz4")
 #: The cells, events and dropped records of each warp of every map.
 WARPS = ArraySpec("warps", "int64", 3, 1 << 13, "lz4")
@@ -35,9 +36,9 @@ def resolve(path: PathLike) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def checksum(counts: NDArray[Any], cells: NDArray[Any]) -> int:
+def checksum(*arrays: NDArray[Any]) -> int:
     """Ties a map to its rows, as a chunk of another trace passes its own checksum."""
-    return zlib.crc32(cells.data, zlib.crc32(counts.data))
+    return reduce(lambda so_far, rows: zlib.crc32(rows.ravel().data, so_far), arrays, 0)
 
 
 def mark_as_trace(root: Path) -> None:

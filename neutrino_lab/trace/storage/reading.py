@@ -9,18 +9,22 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.layout import ENCODING, ENCODING_VERSION, MapLayout
-from neutrino_lab.trace.launch import Launch
+from neutrino_lab.probes.schema import MapSchema
+from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.metadata import Device, KernelCode, LaunchInfo, Site
 from neutrino_lab.trace.records import MapRecords, Streams
-from neutrino_lab.trace.storage import folder
+from neutrino_lab.trace.storage import folder, tables
 from neutrino_lab.trace.storage.arrays import METADATA, ArrayReader
+from neutrino_lab.trace.table import MapTable
 
 T = TypeVar("T")
 
 _UNFINISHED = "The run that wrote this trace had not finished, so later launches may be missing."
+_DAMAGED_OR_REPLACED = "is damaged, or was replaced after it was opened"
 _UPGRADE = "Upgrade neutrino-lab to open it."
 
 
@@ -78,7 +82,12 @@ class _Reader:
             objects.texts(entry["probes"]),
         )
 
-    def _map(self, name: str, entry: dict[str, Any], objects: "_Objects") -> MapRecords:
+    def _map(self, name: str, entry: dict[str, Any], objects: "_Objects") -> Map:
+        if entry["encoding"] == [tables.TABLE_ENCODING, tables.TABLE_ENCODING_VERSION]:
+            schema = objects.shared(entry["schema"], MapSchema.from_dict)
+            read = partial(self._load_cells, name, entry)
+            columns = tables.StoredColumns(schema, entry["kinds"], entry["entries"], read)
+            return MapTable(schema, columns, entry["dropped"])
         if entry["encoding"] != [ENCODING, ENCODING_VERSION]:
             encoding, version = entry["encoding"]
             raise TraceError(
@@ -93,17 +102,24 @@ class _Reader:
         return MapRecords(layout, (blocks, warps), load, entry["dropped"])
 
     def _load(self, name: str, entry: dict[str, Any], warps: int) -> Streams:
-        with _explained(self._root, "is damaged, or was replaced after it was opened"):
+        with _explained(self._root, _DAMAGED_OR_REPLACED):
             counts = self._warps.read(entry["first_warp"], warps)
             cell_count, event_count, dropped = np.ascontiguousarray(counts.T)
             # The decoder trusts these. Every stream has a header, and every event a cell.
             sound = (event_count >= 0) & (event_count < cell_count) & (dropped >= 0)
             if not sound.all() or cell_count.sum(dtype=np.float64) > self._cells.rows:
                 raise ValueError(f"the counts of map '{name}' are inconsistent")
-            cells = self._cells.read(entry["first_cell"], int(cell_count.sum()))
-            if folder.checksum(counts, cells) != entry["crc32"]:
-                raise ValueError(f"the records of map '{name}' fail their checksum")
+        cells = self._load_cells(name, entry, int(cell_count.sum()), counts)
         return Streams(cells, cell_count, event_count, dropped)
+
+    def _load_cells(
+        self, name: str, entry: dict[str, Any], count: int, *also_checked: NDArray[Any]
+    ) -> NDArray[Any]:
+        with _explained(self._root, _DAMAGED_OR_REPLACED):
+            cells = self._cells.read(entry["first_cell"], count)
+            if folder.checksum(*also_checked, cells) != entry["crc32"]:
+                raise ValueError(f"the records of map '{name}' fail their checksum")
+        return cells
 
 
 class _Objects:
@@ -127,6 +143,7 @@ class _Objects:
             "assembly": self._values[data["assembly"]],
             "sources": self.texts(data["sources"]),
             "sites": tuple(Site(**site) for site in data["sites"]),
+            "regions": tuple(data.get("regions", ())),
         }
         return KernelCode(**data | parts)
 

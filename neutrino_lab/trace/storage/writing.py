@@ -15,11 +15,12 @@ import numpy as np
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.layout import ENCODING, ENCODING_VERSION
-from neutrino_lab.trace.launch import Launch
+from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.metadata import KernelCode
 from neutrino_lab.trace.records import MapRecords
-from neutrino_lab.trace.storage import folder
+from neutrino_lab.trace.storage import folder, tables
 from neutrino_lab.trace.storage.arrays import ArrayWriter
+from neutrino_lab.trace.table import MapTable
 
 
 class TraceWriter:
@@ -88,7 +89,23 @@ class TraceWriter:
             "maps": {name: self._store_map(records) for name, records in launch.maps.items()},
         }
 
-    def _store_map(self, records: MapRecords) -> dict[str, Any]:
+    def _store_map(self, records: Map) -> dict[str, Any]:
+        common = {"first_cell": self._cells.rows, "dropped": records.dropped}
+        if isinstance(records, MapTable):
+            return self._store_table(records) | common
+        return self._store_streams(records) | common
+
+    def _store_table(self, table: MapTable) -> dict[str, Any]:
+        self._cells.append(cells := tables.table_cells(table))
+        return {
+            "encoding": [tables.TABLE_ENCODING, tables.TABLE_ENCODING_VERSION],
+            "schema": self._store_shared(table.schema, asdict),
+            "kinds": tables.column_kinds(table),
+            "entries": table.entry_count,
+            "crc32": folder.checksum(cells),
+        }
+
+    def _store_streams(self, records: MapRecords) -> dict[str, Any]:
         streams = records.streams
         columns = (streams.cell_count, streams.event_count, streams.dropped)
         counts = np.stack(columns, 1, dtype=folder.WARPS.dtype)
@@ -98,8 +115,6 @@ class TraceWriter:
             "layout": self._store_shared(records.layout, asdict),
             "shape": records.shape,
             "first_warp": self._warps.rows,
-            "first_cell": self._cells.rows,
-            "dropped": records.dropped,
             "crc32": folder.checksum(counts, cells),
         }
         self._warps.append(counts)
