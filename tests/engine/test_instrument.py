@@ -114,8 +114,10 @@ def test_a_triton_cubin():
     source = ASTSource(triton_baseline.add, types, {"BLOCK": 128})
     result = lab.instrument(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"], "dmat")
     assert [site.opcode[:2] for site in result.sites] == ["ld", "ld", "st"]
+    text = Path(triton_baseline.__file__).read_text().splitlines()
     for site in result.sites:
-        assert "tl.store(out + i" in Path(site.file).read_text().splitlines()[site.line - 1]
+        assert site.file.endswith("triton_baseline.py")
+        assert "tl.store(out + i" in text[site.line - 1]
 
 
 @pytest.mark.parametrize("compression", COMPRESSIONS)

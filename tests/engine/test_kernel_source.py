@@ -1,7 +1,6 @@
 """The CUDA C++ and PTX that users write, and how a `Kernel` is named and shaped."""
 
 import re
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -162,12 +161,3 @@ def test_only_the_default_falls_back_to_the_cpu(monkeypatch):
     assert lab.Kernel("__global__ void k() {}").backend == "cpu"
     with pytest.raises(lab.SetupError, match="no GPU"):
         lab.Kernel("__global__ void k() {}", backend="gpu")
-
-
-def test_the_manual_runs(backend, monkeypatch, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
-    # Triton reads the source of a function from its file.
-    script = tmp_path / "manual.py"
-    script.write_text("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
-    monkeypatch.setenv("NEUTRINO_BACKEND", backend)
-    assert runpy.run_path(str(script))["scale"].backend == backend

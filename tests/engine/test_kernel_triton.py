@@ -39,7 +39,8 @@ def test_add_with_a_mask_and_a_callable_grid(backend, n):
     launch = probed(lambda: run(x, y, n=n, out=out, BLOCK=512))
     assert out.tolist() == (x + y).tolist()
     assert total_bytes(launch) == [8 * n, 4 * n, 0]
-    assert set(launch.sites.file) == {baseline.__file__}
+    # Triton's cache may hold the kernel from another checkout, so only the name is certain.
+    assert launch.sites.file.str.endswith("triton_baseline.py").all()
 
 
 def test_softmax(backend):
