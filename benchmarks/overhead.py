@@ -1,6 +1,10 @@
-"""What probes cost on a GPU. Run `python -m benchmarks.overhead`; it needs PyTorch and Triton."""
+"""What probes cost on a GPU. Run `python -m benchmarks.overhead [PROBE...]`.
+
+It needs PyTorch and Triton.
+"""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -11,7 +15,7 @@ import neutrino_lab as lab
 from benchmarks.triton_baseline import workloads
 
 REPEATS = 15
-PROBES = ("dmat", "block_sched")
+PROBES = ("dmat", "block_sched", "gmem_bytes", "tensorop_count")
 INCREMENT = """__global__ void increment(int* p, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) p[i] += 1;
@@ -23,8 +27,7 @@ def kernel_times() -> pd.DataFrame:
     flush, rows = torch.empty(256 << 20, dtype=torch.uint8, device="cuda"), {}
     for name, run in workloads().items():
         run()
-        row: dict[str, float] = {}
-        for probe in PROBES:
+        for probe in sys.argv[1:] or PROBES:
             times: dict[bool, list[float]] = {False: [], True: []}
             for is_probed in (False, True) * REPEATS:
                 with lab.profile(probe, kernel=name if is_probed else "re:^$") as trace:
@@ -33,19 +36,19 @@ def kernel_times() -> pd.DataFrame:
                     torch.cuda.synchronize()
                     flush.zero_()
                     run()
-                times[is_probed].append(trace.launches.duration_us.iloc[-1])
-            launch = trace[-1]
+                times[is_probed].append(trace.all_launches[-1].duration_us)
+            launch, (plain, probed) = trace[-1], map(statistics.median, times.values())
             assert launch.dropped == 0
-            row["unprobed µs"] = statistics.median(times[False])
-            row[probe] = statistics.median(times[True]) / row["unprobed µs"]
-            row[f"{probe} registers"] = launch.code.extra_registers
+            row = rows[probe, name] = {"unprobed µs": plain, "slowdown": probed / plain}
+            row["extra registers"] = launch.code.extra_registers
             if probe == "dmat":
                 stored = launch.maps[probe].streams.cells.nbytes
                 row["bytes per access"] = stored / launch.warps(probe).event_count.sum()
-        rows[name] = row
     table = pd.DataFrame(rows).T
-    table.loc["geometric mean", list(PROBES)] = table[list(PROBES)].apply(statistics.geometric_mean)
-    return table
+    for probe, group in table.groupby(level=0):
+        table.loc[(probe, "~ mean"), "slowdown"] = statistics.geometric_mean(group["slowdown"])
+        table.loc[(probe, "~ mean"), "extra registers"] = group["extra registers"].mean()
+    return table.sort_index()
 
 
 def caller_times() -> pd.DataFrame:
@@ -54,7 +57,7 @@ def caller_times() -> pd.DataFrame:
     values = torch.zeros(threads, dtype=torch.int32, device="cuda")
     run = lab.Kernel(INCREMENT)[threads // 256, 256]
     run(values, threads)
-    for probe in PROBES:
+    for probe in PROBES[:2]:
         traces = []
 
         def cell(probe: str = probe, traces: list[lab.Trace] = traces) -> None:

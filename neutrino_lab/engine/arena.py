@@ -53,7 +53,11 @@ class Arena:
             min(each.slab_cells, _LARGEST_SLAB_CELLS) if each.grows else each.slab_cells
             for each in layouts
         )
-        plan, grows = BufferPlan(warps, tuple(slabs), 0), any(each.grows for each in layouts)
+        tables = tuple(each.table.cells if each.table else 0 for each in layouts)
+        plan, grows = (
+            BufferPlan(warps, tuple(slabs), tables, 0),
+            any(each.grows for each in layouts),
+        )
         wanted = max(plan.nbytes, self.memory.nbytes * _SHARE if grows else 0)
 
         def is_ready() -> bool:

@@ -1,6 +1,5 @@
 """One run's launches: filter, instrument, budget and collect them, wherever they run."""
 
-import linecache
 import math
 import struct
 from dataclasses import dataclass, field, replace
@@ -12,13 +11,17 @@ from neutrino_lab.engine.arena import Arena, Region
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import Instrumented
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
+from neutrino_lab.engine.source_map import source_text
 from neutrino_lab.errors import NeutrinoError
 from neutrino_lab.probes import Probe
 from neutrino_lab.probes.layout import CELL_BYTES, CELL_WORDS
+from neutrino_lab.probes.sampling import sampled_blocks
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.buffers import read_map
 from neutrino_lab.trace.metadata import KernelCode, LaunchInfo, Route
 from neutrino_lab.trace.names import NameFilter
 from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.table import MapTable
 
 
 class Request(Protocol):
@@ -39,7 +42,7 @@ class Ticket:
     info: LaunchInfo
     argument: bytes | None = None
     code: KernelCode | None = None
-    maps: dict[str, MapRecords] = field(default_factory=dict)
+    maps: dict[str, MapRecords | MapTable] = field(default_factory=dict)
     lease: tuple[Arena, Region, Instrumented] | None = None
 
 
@@ -72,7 +75,7 @@ class Capture:
 
     def lose(self, ticket: Ticket, reason: str) -> None:
         """List a launch as skipped. Its region may hold records, so it is not used again."""
-        ticket.info = replace(ticket.info, status="skipped", route=None, reason=reason)
+        ticket.info = replace(ticket.info, status="skipped", route=None, reason=reason, sample=1)
         ticket.argument = ticket.lease = None
 
     def collect(self, ticket: Ticket) -> None:
@@ -89,9 +92,9 @@ class Capture:
             row = len(built.layouts) + 1
             tallies = memory.read(region.offset, 8 * row * plan.warps).view(np.int64)
             tallies = tallies.reshape(plan.warps, row)
-        blocks = math.prod(ticket.info.grid_dim or ())
+        blocks = _recorded_blocks(ticket.info)
         ticket.maps = {
-            layout.schema.name: MapRecords.from_buffer(
+            layout.schema.name: read_map(
                 layout, blocks, plan, index, cells, None if tallies is None else tallies[:, index]
             )
             for index, layout in enumerate(built.layouts)
@@ -108,16 +111,21 @@ class Capture:
             return Launch(ticket.info, ticket.code, ticket.maps, self._probe.sources)
         if ticket.lease:
             reason = "It was still running when the cell stopped, so its records are lost."
-            return Launch(replace(ticket.info, status="skipped", route=None, reason=reason))
+            return Launch(
+                replace(ticket.info, status="skipped", route=None, reason=reason, sample=1)
+            )
         return Launch(ticket.info)
 
     def _grant(self, request: Request, ticket: Ticket) -> None:
         image, built = request.prepare(self._probe)
         if built not in self._codes:
             self._codes[built] = _code(image, built)
-        info, arena = ticket.info, request.arena(self._max_bytes)
+        info, arena = (
+            replace(ticket.info, sample=self._probe.focus.sample),
+            request.arena(self._max_bytes),
+        )
         warps_per_block = -(-math.prod(info.block_dim or ()) // WARP_SIZE)
-        region = arena.take(built.layouts, math.prod(info.grid_dim or ()) * warps_per_block)
+        region = arena.take(built.layouts, _recorded_blocks(info) * warps_per_block)
         tallies, words = arena.memory.address + region.offset, region.plan.arguments()
         control = tallies + region.plan.tally_bytes
         ticket.argument = struct.pack(f"<2Q{len(words)}I", control, tallies, *words)
@@ -136,13 +144,13 @@ def explain(error: Exception) -> str:
     return f"neutrino_lab failed on it ({type(error).__name__}: {error}). Please report this."
 
 
+def _recorded_blocks(info: LaunchInfo) -> int:
+    blocks = math.prod(info.grid_dim or ())
+    return blocks if info.sample == 1 else len(sampled_blocks(blocks, info.sample))
+
+
 def _code(image: Image, built: Instrumented) -> KernelCode:
-    sources = {}
-    for file in built.files:
-        # The line cache also holds the cells of a notebook, which are in no file.
-        linecache.checkcache(file)
-        if text := image.sources.get(file) or "".join(linecache.getlines(file)):
-            sources[file] = text
+    sources = {file: text for file in built.files if (text := source_text(image, file))}
     registers = built.registers - built.extra_registers if built.binary else None
     extra = built.extra_registers if built.binary else None
-    return KernelCode(image.ptx, sources, built.sites, registers, extra)
+    return KernelCode(image.ptx, sources, built.sites, registers, extra, built.regions)

@@ -5,21 +5,19 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 from elftools.common.exceptions import DWARFError, ELFError
 from elftools.construct import ConstructError
-from elftools.dwarf.lineprogram import LineProgram
-from elftools.dwarf.structs import DWARFStructs
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from numpy.typing import NDArray
 
+from neutrino_lab.engine import line_table
 from neutrino_lab.errors import InstrumentError
+from neutrino_lab.probes.focus import Frames
 
 MAGIC = b"\x7fELF"
 HEADER_BYTES = 64
@@ -45,13 +43,6 @@ def size_from_header(header: bytes) -> int | None:
     )
 
 
-@dataclass(frozen=True)
-class LineRow:
-    address: int
-    file: str
-    line: int
-
-
 @contextmanager
 def _reporting_damage() -> Iterator[None]:
     """Sections are parsed on first use, so damage can show at any read."""
@@ -72,7 +63,7 @@ class Cubin:
             raise ValueError("no whole CUDA ELF file")
         self._elf = ELFFile(io.BytesIO(data))
         self._sections = {section.name: section for section in self._elf.iter_sections()}
-        self._line_tables: dict[str, dict[int | None, list[LineRow]]] = {}
+        self._line_tables: dict[str, dict[int | None, list[line_table.Row]]] = {}
 
     @property
     def capability(self) -> int:
@@ -116,10 +107,10 @@ class Cubin:
             return None
         addresses = np.arange(len(self.opcodes(name))) * _INSTRUCTION_BYTES
         found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
-        return np.array([row.line for row in rows])[found]
+        return np.array([row.frames[0][1] for row in rows])[found]
 
-    def source_lines(self, name: str) -> dict[int, tuple[str, int]]:
-        """The file and line behind each line of `ptx` that became an instruction.
+    def source_frames(self, name: str) -> dict[int, Frames]:
+        """The source behind each line of `ptx` that became an instruction.
 
         A debug build keeps device functions apart from the kernel. Only kernels have parameters
         in a constant bank.
@@ -132,16 +123,16 @@ class Cubin:
             for line, place in self._own_source_lines(function).items()
         }
 
-    def _own_source_lines(self, name: str) -> dict[int, tuple[str, int]]:
+    def _own_source_lines(self, name: str) -> dict[int, Frames]:
         rows, ptx_rows = (
             self._line_table(each, name) for each in (".debug_line", ".nv_debug_line_sass")
         )
         addresses = [ptx_row.address for ptx_row in ptx_rows]
         found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
         return {
-            ptx_row.line: (rows[index].file, rows[index].line)
+            ptx_row.frames[0][1]: rows[index].frames
             for ptx_row, index in zip(ptx_rows, found, strict=True)
-            if index >= 0 and rows[index].line
+            if index >= 0 and rows[index].frames[0][1]
         }
 
     @_reporting_damage()
@@ -170,12 +161,12 @@ class Cubin:
             yield attribute, data[at + 4 : at + 4 + size]
             at += 4 + size
 
-    def _line_table(self, section: str, name: str) -> list[LineRow]:
+    def _line_table(self, section: str, name: str) -> list[line_table.Row]:
         """A table that cannot be read only costs the lines."""
         if section not in self._line_tables:
             self._line_tables[section] = {}
             with suppress(*_DAMAGE):
-                sequences = _sequences(self._data(section))
+                sequences = line_table.sequences(self._data(section))
                 self._line_tables[section] = dict(
                     zip(self._owners(section), sequences, strict=False)
                 )
@@ -191,34 +182,3 @@ class Cubin:
             for relocation in table.iter_relocations()
         )
         return [symbol for _, symbol in sorted(relocations)]
-
-
-def _sequences(data: bytes) -> Iterator[list[LineRow]]:
-    structs: Any = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
-    stream, start = io.BytesIO(data), 0
-    while start < len(data):
-        stream.seek(start)
-        header = structs.Dwarf_lineprog_header.parse_stream(stream)
-        end = start + 4 + header.unit_length
-        folders = [b"", *header.include_directory]
-        files = [
-            str(
-                PurePosixPath(
-                    folders[each.dir_index].decode(errors="replace"),
-                    each.name.decode(errors="replace"),
-                )
-            )
-            for each in header.file_entry
-        ]
-        # NVIDIA appends a field to the header, so the program starts where the header says.
-        program = LineProgram(header, stream, structs, start + 10 + header.header_length, end)
-        rows: list[LineRow] = []
-        for state in filter(None, (entry.state for entry in program.get_entries())):
-            if state.end_sequence:
-                yield rows
-                rows = []
-            else:
-                rows.append(
-                    LineRow(state.address, files[state.file - 1] if files else "", state.line)
-                )
-        start = end

@@ -45,6 +45,11 @@ class Image:
             raise InstrumentError(NO_PTX)
         return cls(running.ptx, running)
 
+    @property
+    def is_from_machine_code(self) -> bool:
+        """Whether `ptx` is the text that the cubin carries, to which its line tables refer."""
+        return self.machine_code is not None and self.machine_code.ptx == self.ptx
+
     @cached_property
     def digest(self) -> str:
         machine_code = self.machine_code.data if self.machine_code else b""

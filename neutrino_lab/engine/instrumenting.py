@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import Build, Target
 from neutrino_lab.engine.ptx.rewriting import Rewritten, excerpt, rewrite
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
+from neutrino_lab.engine.ptx.sites import uses_regions
 from neutrino_lab.engine.ptx.variables import SharedVariable
+from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import Probe, ProbeLike, load_probe
 from neutrino_lab.probes.layout import MapLayout
@@ -41,6 +43,7 @@ class Instrumented:
     omissions: tuple[str, ...]
     #: The source files of its line table.
     files: tuple[str, ...]
+    regions: tuple[str, ...]
 
     def __repr__(self) -> str:
         return (
@@ -67,6 +70,10 @@ def instrument(
     if image.machine_code:
         capability = capability or image.machine_code.capability
         image = image if capability == image.machine_code.capability else Image(image.ptx)
+    if capability and capability < _capability(image.module.target):
+        raise InstrumentError(
+            f"The code is for {image.module.target}. Give that arch or a later one."
+        )
     required = image.module.functions[kernel].directives.get("reqntid", (1,))
     target = Target(
         capability or _capability(image.module.target),
@@ -77,43 +84,42 @@ def instrument(
 
 
 def build(image: Image, kernel: str, probe: Probe, target: Target) -> Instrumented:
+    sources = SourceMap(image, kernel)
+
     def make() -> Instrumented:
         _check_kernel(image, kernel)
         job = Build(image, excerpt(image.module, kernel), probe, target)
-        rewritten, cubin = job.run()
+        # This comes first, so that it is the assembler that reports faulty PTX.
+        original_registers = job.original.registers(kernel)
+        rewritten, cubin = job.run(sources)
         registers = cubin.registers(kernel)
-        extra = registers - job.original.registers(kernel)
-        return _result(image, kernel, rewritten, cubin.data, registers, extra)
+        extra = registers - original_registers
+        return _result(kernel, rewritten, sources, cubin.data, registers, extra)
 
-    parts = (_generator_digest(), image.digest, kernel, probe.sources, target)
-    key = hashlib.sha256(repr(parts).encode()).hexdigest()
-    return cached(key, make, _encode, _decode)
+    spans = sources.spans if uses_regions(probe) else None
+    parts = (_generator_digest(), image.digest, kernel, probe.sources, probe.focus, spans, target)
+    return cached(hashlib.sha256(repr(parts).encode()).hexdigest(), make, _encode, _decode)
 
 
 def build_unassembled(
     image: Image, kernel: str, probe: Probe, *, whole_warps: bool
 ) -> Instrumented:
     """The same PTX as `build` makes, for the CPU executor."""
-    rewritten = rewrite(excerpt(image.module, kernel), probe, whole_warps=whole_warps)
-    return _result(image, kernel, rewritten, b"", 0, 0)
+    sources, capability = SourceMap(image, kernel), _capability(image.module.target)
+    code = excerpt(image.module, kernel)
+    rewritten = rewrite(code, probe, sources, capability, whole_warps=whole_warps)
+    return _result(kernel, rewritten, sources, b"", 0, 0)
 
 
 def _result(
-    image: Image, kernel: str, rewritten: Rewritten, binary: bytes, registers: int, extra: int
+    kernel: str, rewritten: Rewritten, sources: SourceMap, binary: bytes, registers: int, extra: int
 ) -> Instrumented:
-    sites = rewritten.sites
-    files = set(image.module.files.values())
-    if image.machine_code and image.machine_code.ptx == image.ptx:
-        # The PTX in a cubin has lost its .loc directives, but the line tables lead back.
-        lines = image.machine_code.source_lines(kernel)
-        files = {file for file, _ in lines.values()}
-        places = (lines.get(site.assembly_line, (None, None)) for site in sites)
-        sites = tuple(
-            replace(s, file=file, line=line) for s, (file, line) in zip(sites, places, strict=True)
-        )
-    assembly = rewritten.edits.apply(keep_lines=False)
-    details = (sites, rewritten.layouts, rewritten.variables, rewritten.omissions)
-    return Instrumented(kernel, binary, assembly, registers, extra, *details, (*sorted(files),))
+    # The executor names the lines of the text that it runs.
+    assembly = rewritten.edits.apply(keep_lines=not binary)
+    details = (rewritten.sites, rewritten.layouts, rewritten.variables, rewritten.omissions)
+    return Instrumented(
+        kernel, binary, assembly, registers, extra, *details, sources.files, rewritten.regions
+    )
 
 
 def _check_kernel(image: Image, kernel: str | None) -> str:
@@ -127,7 +133,7 @@ def _check_kernel(image: Image, kernel: str | None) -> str:
 
 
 def _capability(arch: str) -> int:
-    match = re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", arch)
+    match = re.fullmatch(r"(?:sm|compute)_(\d{2,3})[af]?", str(arch))
     if not match:
         raise InstrumentError(f"'{arch}' is not an architecture. Give one such as 'sm_90'.")
     return int(match[1])
@@ -154,5 +160,5 @@ def _decode(data: bytes) -> Instrumented:
     fields["sites"] = tuple(Site(**site) for site in fields["sites"])
     fields["layouts"] = tuple(map(MapLayout.from_dict, fields["layouts"]))
     fields["variables"] = tuple(SharedVariable(**each) for each in fields["variables"])
-    fields["omissions"], fields["files"] = tuple(fields["omissions"]), tuple(fields["files"])
+    fields |= {name: tuple(fields[name]) for name in ("omissions", "files", "regions")}
     return Instrumented(**fields)

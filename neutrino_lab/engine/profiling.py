@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import TracebackType
 
 from neutrino_lab.engine import interrupts
@@ -10,7 +11,8 @@ from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.attachment import Attachment, attach
 from neutrino_lab.errors import NeutrinoError, TraceError
 from neutrino_lab.probes import ProbeLike, load_probe
-from neutrino_lab.trace import Trace
+from neutrino_lab.probes.focus import Focus
+from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.names import NameFilter
 
 _PREFIXES = "kmgt"
@@ -33,6 +35,14 @@ class profile:
     max_bytes
         The device memory for records, such as `"500MB"`. The default is an eighth of what is
         free, and at most 2 GiB. Records that do not fit are counted as dropped.
+    sample
+        Record only one block in this many.
+    lines, exclude_lines
+        Keep or drop the sites on these source lines, such as `"kernel.cu:10-20"`.
+    region, exclude_region
+        Keep or drop the sites in the regions that comments give these names.
+    callback
+        Called with each probed `Launch`, after the block has ended without an exception.
     """
 
     def __init__(
@@ -42,9 +52,23 @@ class profile:
         kernel: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] | None = None,
         max_bytes: int | str | None = None,
+        sample: int | None = None,
+        lines: str | Sequence[str] | None = None,
+        exclude_lines: str | Sequence[str] | None = None,
+        region: str | Sequence[str] | None = None,
+        exclude_region: str | Sequence[str] | None = None,
+        callback: Callable[[Launch], object] | None = None,
     ) -> None:
         budget = None if max_bytes is None else _parse_bytes(max_bytes)
-        self._settings = load_probe(probe), NameFilter(kernel, exclude), budget
+        focus = Focus.parse(sample, lines, exclude_lines, region, exclude_region)
+        self._settings = (
+            replace(load_probe(probe), focus=focus),
+            NameFilter(kernel, exclude),
+            budget,
+        )
+        if not (callback is None or callable(callback)):
+            raise NeutrinoError(f"callback must be a function of a Launch, and not {callback!r}.")
+        self._callback = callback
         self._attachment: Attachment | None = None
 
     @interrupts.protected
@@ -71,17 +95,20 @@ class profile:
         global _capture, _last
         capture, _capture = _capture, None
         assert capture
+        trace, attachment, self._attachment = vars(self).pop("_trace"), self._attachment, None
         try:
-            if self._attachment:
-                self._attachment.close(in_a_hurry=error is not None)
+            if attachment:
+                attachment.close(in_a_hurry=error is not None)
         finally:
-            self._trace.all_launches += capture.launches()
-            self._trace.notes += capture.notes
-            _last, self._attachment = self._trace, None
-            del self._trace
+            trace.all_launches += capture.launches()
+            trace.notes += capture.notes
+            _last = trace
             _running.release()
             self._shield.lower()
             interrupts.resume()
+        if self._callback and error is None:
+            for launch in trace:
+                self._callback(launch)
 
 
 def last() -> Trace:

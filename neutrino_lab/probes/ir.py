@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from neutrino_lab.probes.focus import Focus
 from neutrino_lab.probes.schema import Level, MapSchema, Type
 
 
@@ -93,11 +94,13 @@ class Save:
 class Rarely:
     """Code to branch around. The lanes that run together agree on `guard`.
 
-    Only passes make this, and no temporary of `body` is used after it.
+    Only passes make this, and no temporary of `body` is used after it. The body runs once more
+    whenever it leaves `again` true.
     """
 
     guard: Value
     body: tuple[Op, ...]
+    again: Value = FALSE
 
     def __str__(self) -> str:
         return "\n    ".join([f"rarely{_when(self.guard)}:", *map(str, self.body)])
@@ -143,6 +146,7 @@ class Probe:
     registers: tuple[tuple[Reg, Const], ...]
     hooks: tuple[Hook, ...]
     callbacks: tuple[str, ...] = ()
+    focus: Focus = field(default_factory=Focus)
 
     @property
     def name(self) -> str:
@@ -165,7 +169,7 @@ class Probe:
 
 
 def reads(node: Node) -> Iterator[Reg]:
-    values = (node.guard,) if isinstance(node, Rarely) else (node.guard, *node.args)
+    values = (node.guard, node.again) if isinstance(node, Rarely) else (node.guard, *node.args)
     yield from (value for value in values if isinstance(value, Reg))
     if isinstance(node, Rarely):
         for op in node.body:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import accumulate
 from typing import Any
 
 from neutrino_lab.probes.schema import MapSchema
@@ -88,9 +89,54 @@ class Form:
 
 
 @dataclass(frozen=True)
+class Table:
+    """A hash map: a cell that counts dropped saves, then `shards` copies of each entry.
+
+    An entry is 64-bit words: its packed key plus 1, or 0 while it is free, and then each
+    aggregate. If the keys are known when the kernel is compiled, entry `i` is for `fixed_keys[i]`.
+    Otherwise there are `slots` entries to search, and one more for the key whose bits are all set.
+    """
+
+    entry_words: int
+    shards: int
+    slots: int
+    fixed_keys: tuple[int, ...] = ()
+
+    @property
+    def entries(self) -> int:
+        return self.slots + 1 if self.slots else len(self.fixed_keys)
+
+    @property
+    def cells(self) -> int:
+        return 1 + -(-self.entries * self.shards * self.entry_words // 2)
+
+
+@dataclass(frozen=True)
+class Ring:
+    """The records of a ring: `cap` of them follow the warp's header, each of `words` words.
+
+    `starts` gives the word of the record's 64-bit number, which counts from 1, of its mask, and of
+    each field. What is per lane has a plane of words for each 32 bits, with a word for each lane.
+    """
+
+    starts: tuple[int, ...]
+    words: int
+
+    @classmethod
+    def of(cls, schema: MapSchema, warp_size: int) -> Ring:
+        head = [2 * warp_size, 0] if schema.level == "thread" else [2, warp_size // 32]
+        sizes = [
+            each.type.bits // 32 * (warp_size if each.per_lane else 1) for each in schema.fields
+        ]
+        *starts, words = accumulate([0, *head, *sizes])
+        return cls(tuple(starts), -(-words // CELL_WORDS) * CELL_WORDS)
+
+
+@dataclass(frozen=True)
 class MapLayout:
     """One map of one instrumented kernel. A tag's form number is its index in `forms` plus 1.
 
+    A ring or a hash map has no forms, and is laid out as `Ring` or its `table` says.
     `slab_cells` is the room that a warp should have from the start, its header included. A map
     that `grows` takes chunks from the heap beyond that, and one that `may_exceed_cap` counts
     dropped records even when memory suffices.
@@ -102,6 +148,7 @@ class MapLayout:
     slab_cells: int
     grows: bool
     may_exceed_cap: bool
+    table: Table | None = None
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> MapLayout:
@@ -110,7 +157,10 @@ class MapLayout:
             Form(**form | {"sources": tuple(map(_source_from_dict, form["sources"]))})
             for form in data["forms"]
         )
-        return cls(**{**data, "schema": MapSchema.from_dict(data["schema"]), "forms": forms})
+        table = data.get("table")
+        table = table and Table(**{**table, "fixed_keys": tuple(table["fixed_keys"])})
+        schema = MapSchema.from_dict(data["schema"])
+        return cls(**{**data, "schema": schema, "forms": forms, "table": table})
 
 
 def _source_from_dict(data: dict[str, Any]) -> Source:
@@ -121,17 +171,22 @@ def _source_from_dict(data: dict[str, Any]) -> Source:
 class BufferPlan:
     """Where the parts of one launch's buffer lie, in cells from its control cell.
 
-    Each map has a slab for every warp. The heap of chunks follows them. Before the control cell
-    lie the 64-bit tallies: a row for each warp, with its dropped records for each map and
-    then its lanes that have exited.
+    Each map has a slab for every warp, or else a table. The heap of chunks follows them. Before
+    the control cell lie the 64-bit tallies: a row for each warp, with its dropped records for each
+    map and then its lanes that have exited.
     """
 
     warps: int
     slab_cells: tuple[int, ...]
+    table_cells: tuple[int, ...]
     heap_cells: int
 
     def slab_start(self, map_index: int) -> int:
-        return CONTROL_CELLS + self.warps * sum(self.slab_cells[:map_index])
+        return (
+            CONTROL_CELLS
+            + self.warps * sum(self.slab_cells[:map_index])
+            + sum(self.table_cells[:map_index])
+        )
 
     @property
     def heap_start(self) -> int:

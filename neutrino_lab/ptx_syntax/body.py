@@ -49,6 +49,7 @@ def parse_body(source: str, body_start: int) -> list[Statement]:
     statements: list[Statement] = []
     scopes = [_Scope(0)]
     location = None
+    latest: dict[tuple[int, ...], Location] = {}
     while True:
         start, scope = tokens.start, scopes[-1]
         parsed: list[Statement] = []
@@ -59,14 +60,15 @@ def parse_body(source: str, body_start: int) -> list[Statement]:
                 return statements
             scopes.pop().close(scopes[-1])
         elif tokens.accept(".loc"):
-            location = _location(tokens)
+            location = _location(tokens, latest)
+            latest[location.file, location.line, location.column] = location
         elif tokens.text in SPACES or tokens.text in LINKAGES:
             linkage = tokens.take()[1:] if tokens.text in LINKAGES else None
             parsed.extend(parse_variables(tokens, start, linkage))
         elif tokens.kind == "directive":
             parsed.append(_directive(tokens))
         elif not tokens.accept(";"):
-            parsed.append(_label_or_instruction(tokens, location))
+            parsed.append(parse_label_or_instruction(tokens, location))
         statements += parsed
         if scope.number:
             for statement in parsed:
@@ -84,12 +86,14 @@ def _note_names(statement: Statement, scope: _Scope) -> None:
         scope.unresolved.extend(name for item in statement.operands for name in names_in(item))
 
 
-def _location(tokens: Tokens) -> Location:
+def _location(tokens: Tokens, latest: dict[tuple[int, ...], Location]) -> Location:
+    """A call's own place, with what it was inlined into, was given by an earlier `.loc`."""
     file, line, column = (parse_integer(tokens) for _ in range(3))
     inlined_at = None
     while tokens.accept(","):
         if tokens.accept("inlined_at"):
-            inlined_at = Location(*(parse_integer(tokens) for _ in range(3)))  # type: ignore[arg-type]
+            call = parse_integer(tokens), parse_integer(tokens), parse_integer(tokens)
+            inlined_at = latest.get(call) or Location(*call)
         else:
             tokens.expect("function_name")
             if tokens.kind == "directive":
@@ -97,7 +101,8 @@ def _location(tokens: Tokens) -> Location:
                 parse_integer(tokens)
             else:
                 parse_operand(tokens)
-    return Location(file, line, column, inlined_at)
+    comment = tokens.source[tokens.previous_end : tokens.start].partition("\n")[0].strip()
+    return Location(file, line, column, inlined_at, comment)
 
 
 def _directive(tokens: Tokens) -> Directive:
@@ -113,7 +118,7 @@ def _directive(tokens: Tokens) -> Directive:
     return Directive(name, tuple(operands), start, tokens.previous_end)
 
 
-def _label_or_instruction(tokens: Tokens, location: Location | None) -> Label | Instruction:
+def parse_label_or_instruction(tokens: Tokens, location: Location | None) -> Label | Instruction:
     start, line = tokens.start, tokens.line
     guard = None
     if tokens.accept("@"):

@@ -82,6 +82,8 @@ class Location:
     line: int
     column: int
     inlined_at: Location | None = None
+    #: The rest of its line.
+    comment: str = ""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,5 +1,7 @@
 """Parse the top level of a PTX module."""
 
+import codecs
+import os
 import re
 from functools import partial
 
@@ -36,9 +38,8 @@ def parse(text: str) -> Module:
                 module.variables[variable.name.text] = variable
         elif tokens.accept(".file"):
             index = parse_integer(tokens)
-            module.files[index] = re.sub(
-                r"\\(.)", r"\1", tokens.take_kind("string", "a path")[1:-1]
-            )
+            path = tokens.take_kind("string", "a path")[1:-1].encode()
+            module.files[index] = os.fsdecode(codecs.escape_decode(path)[0])
             while tokens.accept(","):
                 parse_integer(tokens)
         elif tokens.accept(".section"):

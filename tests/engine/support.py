@@ -1,5 +1,7 @@
 """Run kernels under a probe, and sum up their records."""
 
+import re
+
 import numpy as np
 
 import neutrino_lab as lab
@@ -45,3 +47,17 @@ def by_thread(launch):
     for key, *access in zip(thread.tolist(), records.kind, offsets, records["nbytes"], strict=True):
         found.setdefault(key, []).append(tuple(access))
     return found
+
+
+def basic_blocks(ptx):
+    """The instructions of each block of Triton's PTX by its first line, without our parser."""
+    blocks, start = {}, None
+    for number, line in enumerate(ptx.split("\n"), 1):
+        line = line.partition("//")[0].strip()
+        if re.fullmatch(r"(\$L__BB\w+|waitLoop):", line):
+            start = None
+        for statement in re.findall(r"(?:^|(?<=;))[\s{}]*([@a-z][^;]*);", line):
+            blocks.setdefault(start := start or number, []).append(statement)
+            if re.search(r"\b(bra|ret)\b", statement):
+                start = None
+    return blocks

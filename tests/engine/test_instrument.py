@@ -183,7 +183,7 @@ def test_a_damaged_cubin_raises_no_other_exception():
         with contextlib.suppress(lab.InstrumentError):
             code = Cubin(bytes(damaged))
             code.ptx, code.registers("second"), code.parameter_offsets("second")
-            code.source_lines("second"), code.ptx_lines("second")
+            code.source_frames("second"), code.ptx_lines("second")
 
 
 @pytest.mark.parametrize("probe", ["dmat", "block_sched"])

@@ -105,3 +105,16 @@ def test_lanes_of_one_warp_can_take_turns_at_a_lock(backend, probe):
     assert total.tolist() == [64]
     if probe == "dmat":
         assert counts(launch)["store_bytes"] == 4 * 64
+
+
+@pytest.mark.timeout(60, method="thread")
+def test_code_at_a_return_does_not_hold_up_a_barrier(backend):
+    source = """__global__ void k(int* p) {
+        if (threadIdx.x % 32 >= 20) return;
+        p[threadIdx.x] = 1;
+        __syncthreads();
+        p[64 + threadIdx.x] = p[threadIdx.x ^ 32];
+    }"""
+    values = np.zeros(128, np.int32)
+    probed(lab.Kernel(source, backend=backend)[1, 64], values, probe=["inst_count", "gmem_bytes"])
+    assert values.sum() == 80

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 import neutrino_lab as lab
+from tests.engine.support import basic_blocks
 from tests.gpu.support import INCREMENT, launch, load, pointers, read, start, zeros
 
 SPIN = INCREMENT + 'extern "C" __global__ void spin(volatile int* flag) { while (!*flag) {} }'
@@ -200,11 +201,30 @@ def a_warp_specialised_kernel():
     plain = specialised_product(a, b)
     torch.testing.assert_close(plain, a @ b, atol=0.1, rtol=0.01)
     print("The unprobed kernel is right.", flush=True)
-    with lab.profile(["dmat", "block_sched"], kernel="product") as trace:
+    probes = ["dmat", "block_sched", "gmem_bytes", "tensorop_count", "inst_count", "barrier_wait"]
+    with lab.profile(probes, kernel="product") as trace:
         out = specialised_product(a, b)
     assert torch.equal(out, plain)
-    assert "setmaxnreg" in trace[0].code.assembly
-    assert (trace[0].warps("block_sched").event_count == 1).all()
+    print(trace)
+    found, blocks, steps = trace[0], 64, 8
+    assert "setmaxnreg" in found.code.assembly
+    assert (found.warps("block_sched").event_count == 1).all()
+    assert found.records("gmem_bytes").async_bytes.sum() == blocks * (2 * steps + 1) * 64 * 64 * 2
+    tensor = found.records("tensorop_count")
+    assert (tensor["count"].sum(), tensor.flops.sum()) == (blocks * 4 * steps * 4, 2 * 512**3)
+
+    # Four warps of each block run a loop's body once for each step. Only the polls vary.
+    counted = found.records("inst_count").set_index("site").warp_instructions
+    bodies = basic_blocks(found.code.assembly)
+    for opcode in ("wgmma.mma_async", "cp.async.bulk.tensor.2d.shared"):
+        ((line, body),) = [pair for pair in bodies.items() if opcode in "".join(pair[1])]
+        (site,) = found.sites.query(f"opcode == 'basic_block' and assembly_line == {line}").index
+        assert counted[site] == blocks * 4 * steps * len(body)
+
+    copies = found.records("dmat").query("grid == 8 * 3 + 2")
+    tiles = [each for k in range(0, 512, 64) for each in (a[128:, k:], b[k:, 192:])]
+    assert sorted(copies.addr) == sorted(each.data_ptr() for each in [*tiles, out[128:, 192:]])
+    assert set(zip(copies["nbytes"], copies.rows, copies.pitch, strict=True)) == {(8192, 64, 1024)}
 
 
 def arguments_in_extra():

@@ -172,7 +172,7 @@ def test_a_graph_captured_in_a_cell_replays_in_it_and_after_it(torch):
     assert listed.reason.str.contains("graph").tolist() == [False, True, True, False]
 
 
-def test_a_tma_kernel_runs_and_says_what_is_not_recorded(torch):
+def test_a_tma_kernel_gives_the_same_bits(torch):
     import triton
     import triton.language as tl
     from triton.tools.tensor_descriptor import TensorDescriptor
@@ -190,8 +190,7 @@ def test_a_tma_kernel_runs_and_says_what_is_not_recorded(torch):
     product[1,](*tiles, plain, 512)
     launch = probed(lambda: product[1,](*tiles, out, 512), probe=["dmat", "block_sched"])
     assert torch.equal(out, plain)
-    assert total_bytes(launch) == [0, out.nbytes, 0]
-    assert "TMA" in launch.info.reason
+    assert total_bytes(launch) == [a.nbytes + b.nbytes, out.nbytes, 0]
 
 
 def test_a_hundred_million_accesses_under_a_budget(torch):

@@ -9,12 +9,18 @@ from neutrino_lab.engine.ptx.assembler import Assembler, architecture, assemble
 from neutrino_lab.engine.ptx.edits import Edits
 from neutrino_lab.engine.ptx.rewriting import Excerpt, Rewritten, rewrite
 from neutrino_lab.engine.ptx.rounding import rounds_alike
+from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import Probe
+from neutrino_lab.probes.ir import Save
+from neutrino_lab.probes.tracepoints import KERNEL
 
 MOST_REGISTERS = 255
 #: Spilling this little costs less than losing resident blocks.
 _TOLERABLE_SPILL_BYTES = 32
+#: The assembler takes whatever it is allowed, though a probe that only counts needs little.
+_LIGHT_PROBE_REGISTERS = 2
+_FEWEST_REGISTERS = 24
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,16 @@ class Build:
     def original(self) -> Cubin:
         return self._image.machine_code or self._with_lines
 
-    def run(self) -> tuple[Rewritten, Cubin]:
+    def run(self, sources: SourceMap) -> tuple[Rewritten, Cubin]:
         """A cubin does not say whether it was built with fusion, so both ways are tried."""
         functions = [function.name for function in self._code.reach.functions]
-        rewritten = rewrite(self._code, self._probe, whole_warps=self._target.whole_warps)
+        rewritten = rewrite(
+            self._code,
+            self._probe,
+            sources,
+            self._target.capability,
+            whole_warps=self._target.whole_warps,
+        )
         lines = rewritten.contractible_lines
         if not lines:
             return rewritten, self._fit(rewritten.edits, ())
@@ -60,7 +72,7 @@ class Build:
     @cached_property
     def _with_lines(self) -> Cubin:
         original = self._image.machine_code
-        if original and original.ptx == self._image.ptx:
+        if original and self._image.is_from_machine_code:
             return original
         return self._assemble(self._code.edits(), ("-lineinfo",))
 
@@ -80,13 +92,16 @@ class Build:
                 )
             return probed
 
-        probed = self._assemble(edits, options, target.resident_registers)
-        if target.launchable_registers > target.resident_registers and probed.stack_bytes(
-            kernel.name
-        ):
-            spilled = probed.stack_bytes(kernel.name) - self.original.stack_bytes(kernel.name)
-            if spilled > _TOLERABLE_SPILL_BYTES:
-                return self._assemble(edits, options, target.launchable_registers)
+        # Each limit, with the spill that is still better than the next limit.
+        limits = {target.resident_registers: _TOLERABLE_SPILL_BYTES}
+        limits.setdefault(target.launchable_registers, 0)
+        frugal = self.original.registers(kernel.name) + _LIGHT_PROBE_REGISTERS
+        if _is_light(self._probe) and _FEWEST_REGISTERS <= frugal < target.resident_registers:
+            limits[frugal] = 0
+        for registers, spill in sorted(limits.items()):
+            probed = self._assemble(edits, options, registers)
+            if probed.stack_bytes(kernel.name) <= self.original.stack_bytes(kernel.name) + spill:
+                break
         return probed
 
     def _assemble(
@@ -99,3 +114,9 @@ class Build:
             edits.insert(kernel.body_start - 1, [f".maxnreg {registers}"])
         ptx = edits.apply(keep_lines=True)
         return Cubin(assemble(ptx, self._arch, self._target.assemblers, options))
+
+
+def _is_light(probe: Probe) -> bool:
+    """Whether it saves only at the kernel's entry and exit."""
+    inner = (hook for hook in probe.hooks if hook.positions != (KERNEL,))
+    return not any(isinstance(node, Save) for hook in inner for node in hook.body)

@@ -43,6 +43,8 @@ class Frames:
             position = self._text.rindex(")", call.start, call.end)
             is_first = not getattr(call.operands[-1], "items", ())
             self._edits.replace(position, position + 1, f"{'' if is_first else ', '}{_POINTER})")
+
+    def load_after(self, call: Instruction, selector: Selector) -> None:
         self._edits.insert(call.end, self._load(selector))
 
     def store_before(self, instruction: Instruction, selector: Selector) -> None:

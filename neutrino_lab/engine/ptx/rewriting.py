@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass
 
+from neutrino_lab.engine.ptx import tensor_maps
 from neutrino_lab.engine.ptx.edits import Edits
 from neutrino_lab.engine.ptx.fragments import FragmentMaker, Fragments
 from neutrino_lab.engine.ptx.frames import READ_ARGUMENT, Frames, add_parameter
+from neutrino_lab.engine.ptx.omissions import omissions
 from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.reach import Reach
 from neutrino_lab.engine.ptx.selection import ARGUMENT, WARP_SIZE, Selector
-from neutrino_lab.engine.ptx.sites import unseen_access
+from neutrino_lab.engine.ptx.sites import Site, SiteFinder
 from neutrino_lab.engine.ptx.variables import SharedVariable, Variables
+from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.probes.builder import Builder
 from neutrino_lab.probes.ir import Hook, Node, Probe
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes import Lowering
 from neutrino_lab.probes.passes.dead_code import remove_dead_code
-from neutrino_lab.probes.tracepoints import GLOBAL, KERNEL
-from neutrino_lab.ptx_syntax import Function, Instruction, Module, parse
+from neutrino_lab.probes.tracepoints import KERNEL
+from neutrino_lab.ptx_syntax import Function, Module, parse
 from neutrino_lab.ptx_syntax.flow import FlowGraph
-from neutrino_lab.trace.metadata import Site
+from neutrino_lab.trace import metadata
 
 #: The first version with `activemask`.
 _OLDEST_VERSION = (6, 2)
@@ -29,7 +32,8 @@ class Rewritten:
     """`contractible_lines` hold the products and sums that the assembler may fuse."""
 
     edits: Edits
-    sites: tuple[Site, ...]
+    sites: tuple[metadata.Site, ...]
+    regions: tuple[str, ...]
     layouts: tuple[MapLayout, ...]
     variables: tuple[SharedVariable, ...]
     contractible_lines: frozenset[int]
@@ -74,18 +78,23 @@ def excerpt(module: Module, kernel: str) -> Excerpt:
     return Excerpt(parse(edits.apply(keep_lines=True)), kernel) if open_ended else found
 
 
-def rewrite(code: Excerpt, probe: Probe, *, whole_warps: bool) -> Rewritten:
+def rewrite(
+    code: Excerpt, probe: Probe, sources: SourceMap, capability: int, *, whole_warps: bool
+) -> Rewritten:
     """`whole_warps` promises that the block size is a multiple of the warp size."""
     module, emit = code.module, Builder()
+    decodes = capability in tensor_maps.CAPABILITIES
+    finder = SiteFinder(module, probe, sources, decodes_descriptors=decodes)
     plans = [
-        FunctionPlan(module, function, probe, whole_warps=whole_warps)
+        FunctionPlan(module, function, finder, whole_warps=whole_warps)
         for function in code.reach.functions
         if function.body_start is not None
     ]
-    lowering = Lowering(probe, WARP_SIZE, _divergent_hooks(plans, probe, whole_warps), emit)
+    divergent = _divergent_hooks(plans, probe, whole_warps)
+    lowering = Lowering(probe, WARP_SIZE, divergent, emit)
     prologue = lowering.prologue(converged=whole_warps)
-    sites = [(plan.function, instruction) for plan in plans for instruction in plan.sites]
-    numbers = {instruction: number for number, (_, instruction) in enumerate(sites)}
+    sites = {site: plan.function for plan in plans for site in plan.sites}
+    numbers = {site: number for number, site in enumerate(sites)}
     fragments = {
         plan.function: FragmentMaker(plan, lowering, emit, numbers, code.variables.indices).make()
         for plan in plans
@@ -107,11 +116,12 @@ def rewrite(code: Excerpt, probe: Probe, *, whole_warps: bool) -> Rewritten:
     pairs = [pair for plan in plans for pair in plan.contractions.pairs]
     return Rewritten(
         edits,
-        tuple(_site(module, function, instruction) for function, instruction in sites),
+        tuple(_describe(site, function, sources, finder) for site, function in sites.items()),
+        finder.regions,
         lowering.layouts(),
         code.variables.shared,
         frozenset(instruction.line for pair in pairs for instruction in pair),
-        _omissions(code, probe),
+        omissions(code.reach, probe, list(sites), finder.regions, decodes_descriptors=decodes),
     )
 
 
@@ -128,6 +138,9 @@ def _insert(
     opening: list[str] = []
     assert function.body_start
     edits.insert(function.body_start, opening)
+    calls = [call for call, target in code.reach.calls[function] if target in probed]
+    for call in calls:
+        frames.load_after(call, selector)
     for position, fragment in made.inserted:
         edits.insert(position, selector.render(fragment))
     for instruction, fragment in made.exits:
@@ -140,7 +153,6 @@ def _insert(
                 f"{label}:",
             ]
         edits.replace(instruction.start, instruction.end, "\n\t".join(lines))
-    calls = [call for call, target in code.reach.calls[function] if target in probed]
     for call in calls:
         frames.pass_to(call, selector)
     if function in probed and not function.is_entry:
@@ -157,9 +169,10 @@ def _divergent_hooks(plans: list[FunctionPlan], probe: Probe, whole_warps: bool)
     hooks = {
         hook
         for plan in plans
-        for instruction, site in plan.sites.items()
-        if not plan.place(instruction).converged
-        for hook in site.hooks
+        for site in plan.sites
+        if not plan.place(site.first).converged
+        for hooks in site.hooks.values()
+        for hook in hooks
     }
     leave_apart = any(not plan.exit_place(each).converged for plan in plans for each in plan.exits)
     return hooks | {
@@ -174,16 +187,11 @@ def _falls_off(function: Function) -> bool:
     return graph.exit - 1 in graph.dominators
 
 
-def _site(module: Module, function: Function, instruction: Instruction) -> Site:
-    where = instruction.location
-    file = module.files.get(where.file) if where and where.line else None
-    line = where.line if where and file else None
-    return Site(instruction.mnemonic, function.name, instruction.line, file, line)
-
-
-def _omissions(code: Excerpt, probe: Probe) -> tuple[str, ...]:
-    if not any(GLOBAL in hook.positions for hook in probe.hooks):
-        return ()
-    instructions = (each for function in code.reach.functions for each in function.instructions)
-    names = sorted({name for each in instructions if (name := unseen_access(each))})
-    return tuple(f"Its {name} instructions are not recorded." for name in names)
+def _describe(
+    site: Site, function: Function, sources: SourceMap, finder: SiteFinder
+) -> metadata.Site:
+    file, line = next(
+        iter(sources.own_frames(site.shown) or sources.frames(site.shown)), (None, None)
+    )
+    region = next(iter(finder.regions_of(site.shown)), None)
+    return metadata.Site(site.opcode, function.name, site.first.line, file, line, region)

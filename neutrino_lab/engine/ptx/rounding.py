@@ -7,6 +7,7 @@ from neutrino_lab.engine.cubin import Cubin
 
 #: FMUL, FADD, FFMA, DMUL, DADD and DFMA, from sm_70 on.
 _ARITHMETIC = {0x20, 0x21, 0x23, 0x28, 0x29, 0x2B}
+_FUSED = {0x23, 0x2B}
 
 
 def rounds_alike(
@@ -20,9 +21,14 @@ def rounds_alike(
 
     `with_lines` gives the original with a table of PTX lines.
     """
-    if _counts(probed, functions) == _counts(original, functions):
+    ours, theirs = (_counts(cubin, functions) for cubin in (probed, original))
+    changed = {opcode for opcode in _ARITHMETIC if ours[opcode] != theirs[opcode]}
+    if not changed:
         return True
-    return _by_line(probed, functions, lines) == _by_line(with_lines(), functions, lines)
+    # A change of fusion moves work between fused and plain opcodes. The line of a plain one that
+    # is as frequent as before may only be misattributed.
+    difference = _by_line(probed, functions, lines) ^ _by_line(with_lines(), functions, lines)
+    return not any(opcode in changed | _FUSED for _, opcode in difference)
 
 
 def _counts(cubin: Cubin, functions: Sequence[str]) -> Counter[int]:

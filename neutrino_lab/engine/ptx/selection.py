@@ -42,7 +42,6 @@ _TEMPLATES = {
     "shuffle": "shfl.sync.idx.b32 {d}, {0}, {1}, 31, {2}",
     "sync": "bar.warp.sync {0}",
     "variable": f"ld.const.u64 {{d}}, [{VARIABLES}+{{0}}]",
-    "is_global": "isspacep.global {d}, {0}",
     "block_threads": (
         "mov.u32 {x}, %ntid.x; mov.u32 {y}, %ntid.y; mul.lo.u32 {x}, {x}, {y};"
         " mov.u32 {y}, %ntid.z; mul.lo.u32 {d}, {x}, {y}"
@@ -102,10 +101,18 @@ class Selector:
             if isinstance(node, Op):
                 lines += self._op(node)
             elif isinstance(node, Rarely):
-                label = self.label()
-                guard = self._operand(node.guard, lines)
-                lines += [f"@!{guard} bra {label};", *self.render(node.body), f"{label}:"]
+                lines += self._rarely(node)
         return lines
+
+    def _rarely(self, node: Rarely) -> list[str]:
+        lines = self.render(node.body)
+        if isinstance(node.again, Reg):
+            start = self.label()
+            lines = [f"{start}:", *lines, f"@{self.name(node.again)} bra {start};"]
+        if isinstance(node.guard, Reg):
+            end = self.label()
+            return [f"@!{self.name(node.guard)} bra {end};", *lines, f"{end}:"]
+        return lines if node.guard == TRUE else []
 
     def _op(self, op: Op) -> Iterator[str]:
         setup: list[str] = []
@@ -142,9 +149,11 @@ def _irregular_template(op: Op) -> str:
         if len(words) == 1:
             return "st.global.cs.b32 [{0}], {1}"
         return f"st.global.cs.v{len(words)}.b32 [{{0}}], {{{{{', '.join(words)}}}}}"
-    if op.name == "atomic_add":
-        kind = op.args[1].type
-        start = f"atom.global.add.{kind} {{d}}," if op.result else f"red.global.add.{kind}"
+    if op.name == "atomic_cas":
+        return "atom.global.cas.b64 {d}, [{0}], {1}, {2}"
+    if op.name.startswith("atomic_"):
+        form = f"global.{op.name.removeprefix('atomic_')}.{op.args[1].type}"
+        start = f"atom.{form} {{d}}," if op.result else f"red.{form}"
         return start + " [{0}], {1}"
     assert op.name == "cast", op
     assert op.result

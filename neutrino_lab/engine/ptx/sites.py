@@ -1,58 +1,138 @@
-"""Recognise the instructions that access global memory."""
+"""Find the sites of a probe's hooks in one function."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
-from neutrino_lab.probes.schema import ACCESS_KINDS
-from neutrino_lab.probes.tracepoints import GLOBAL
-from neutrino_lab.ptx_syntax import TYPE_BYTES, Address, Immediate, Instruction, Operand
-
-_KINDS = {"ld": "load", "ldu": "load", "st": "store", "atom": "atomic", "red": "atomic"}
-_SPACES = ("global", "shared", "local", "const", "param")
-_OPAQUE = {"tex", "tld4", "suld", "sust", "sured", "multimem"}
-
-
-@dataclass(frozen=True)
-class Access:
-    """`limit` is the operand of a `cp.async` that lets it read fewer than `nbytes` bytes."""
-
-    positions: frozenset[str]
-    kind: int
-    address: Address
-    nbytes: int
-    is_generic: bool = False
-    limit: Operand | None = None
+from neutrino_lab.engine.ptx import instructions
+from neutrino_lab.engine.ptx.dataflow import Dataflow
+from neutrino_lab.engine.ptx.instructions import Access
+from neutrino_lab.engine.ptx.operands import offered_operands
+from neutrino_lab.engine.source_map import SourceMap
+from neutrino_lab.probes import ir, tracepoints
+from neutrino_lab.probes.builder import u32
+from neutrino_lab.probes.ir import Hook, Probe, Reg, Value
+from neutrino_lab.ptx_syntax import Instruction, Module
+from neutrino_lab.ptx_syntax.flow import Block
 
 
-def global_access(instruction: Instruction) -> Access | None:
-    opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands
-    addresses = [operand for operand in operands if isinstance(operand, Address)]
-    if opcode == "cp" and modifiers[:2] in (("async", "ca"), ("async", "cg")):
-        size, *rest = operands[2 : -1 if "L2::cache_hint" in modifiers else None]
-        assert isinstance(size, Immediate)
-        positions = frozenset([GLOBAL, "cp.async"])
-        limit = rest[0] if rest else None
-        return Access(
-            positions, ACCESS_KINDS.index("load"), addresses[1], int(size.value), limit=limit
+@dataclass(eq=False)
+class Site:
+    """An instruction, or a stretch of them, and the hooks for each access that it makes.
+
+    The hooks run before `first` and after each of `lasts`. `shown` gives the site its source line.
+    """
+
+    opcode: str
+    first: Instruction
+    lasts: Sequence[Instruction]
+    shown: Instruction
+    hooks: dict[Access | None, list[Hook]]
+    constants: dict[Reg, Value] = field(default_factory=dict)
+    is_instruction: bool = False
+
+
+class SiteFinder:
+    """`regions` are the names that `nl.region` counts in."""
+
+    def __init__(
+        self, module: Module, probe: Probe, sources: SourceMap, *, decodes_descriptors: bool
+    ) -> None:
+        self._module, self._probe, self._sources = module, probe, sources
+        self._decodes_descriptors = decodes_descriptors
+        spans = sources.spans.values() if uses_regions(probe) else ()
+        self.regions = tuple(
+            dict.fromkeys(s.name for each in spans for s in sorted(each, key=lambda s: s.first))
         )
-    if opcode not in _KINDS or "bulk" in modifiers or _space(instruction) not in ("global", None):
-        return None
-    element = next(TYPE_BYTES[each] for each in reversed(modifiers) if each in TYPE_BYTES)
-    vector = next((int(each[1]) for each in modifiers if each in ("v2", "v4", "v8")), 1)
-    positions = frozenset([GLOBAL, f"{opcode.replace('ldu', 'ld')}.global"])
-    kind, is_generic = ACCESS_KINDS.index(_KINDS[opcode]), _space(instruction) is None
-    return Access(positions, kind, addresses[0], element * vector, is_generic)
+
+    def find(self, flow: Dataflow) -> list[Site]:
+        """Where several start at one instruction, the outer one comes first."""
+        sites = list(self._function(flow))
+        for block in (block for block in flow.graph.blocks if block.instructions):
+            sites += self._stretch(tracepoints.BASIC_BLOCK, block.instructions)
+            sites += self._regions(block)
+            sites += filter(None, (self._instruction(flow, each) for each in block.instructions))
+        return [site for site in sites if self._is_in_focus(site.shown)]
+
+    def regions_of(self, instruction: Instruction) -> list[str]:
+        return self._sources.regions(instruction) if self.regions else []
+
+    def _is_in_focus(self, instruction: Instruction) -> bool:
+        focus = self._probe.focus
+        return not focus.chooses_sites or focus.keeps(
+            self._sources.frames(instruction), self.regions_of(instruction)
+        )
+
+    def _function(self, flow: Dataflow) -> Iterator[Site]:
+        body = flow.function.instructions
+        if not flow.function.is_entry:
+            for site in self._stretch(tracepoints.FUNCTION, body):
+                yield replace(site, lasts=[each for each in body if each.opcode == "ret"])
+
+    def _stretch(self, position: str, body: Sequence[Instruction]) -> Iterator[Site]:
+        if hooks := [hook for hook in self._probe.hooks if position in hook.positions]:
+            shown = next((each for each in body if self._sources.own_frames(each)), body[0])
+            yield Site(
+                position,
+                body[0],
+                body[-1:],
+                shown,
+                {None: hooks},
+                {ir.INSTRUCTIONS: u32(len(body))},
+            )
+
+    def _regions(self, block: Block) -> Iterator[Site]:
+        """Instructions with no line of the user's belong to a region if they lie within it."""
+        placed = [
+            (index, next(iter(self.regions_of(each)), None))
+            for index, each in enumerate(block.instructions if self.regions else ())
+            if self._sources.own_frames(each)
+            and each.opcode != "call"
+            and not instructions.is_parameter(each)
+        ]
+        for name, members in groupby(placed, lambda pair: pair[1]):
+            indices = [index for index, _ in members]
+            body = block.instructions[indices[0] : indices[-1] + 1]
+            for site in self._stretch(tracepoints.REGION, body) if name else ():
+                site.constants[ir.REGION] = u32(self.regions.index(name or ""))
+                yield site
+
+    def _instruction(self, flow: Dataflow, instruction: Instruction) -> Site | None:
+        found = [
+            each for each in instructions.accesses(instruction) if self._is_possible(flow, each)
+        ]
+        hooks: dict[Access | None, list[Hook]] = {}
+        for hook in self._probe.hooks:
+            named = (
+                instructions.match(position, instruction, found) for position in hook.positions
+            )
+            meant = list(dict.fromkeys(access for each in named for access in each))
+            # A generic access in any space includes those in each space.
+            meant = [each for each in meant if each and not each.space] or meant
+            for access in meant:
+                if hook.inputs <= self._offered(flow, instruction, access):
+                    hooks.setdefault(access, []).append(hook)
+        if not hooks:
+            return None
+        flops = instructions.flops(instruction)
+        constants: dict[Reg, Value] = {} if flops is None else {ir.FLOPS: u32(flops)}
+        return Site(
+            instruction.mnemonic, instruction, [instruction], instruction, hooks, constants, True
+        )
+
+    def _offered(self, flow: Dataflow, instruction: Instruction, access: Access | None) -> set[Reg]:
+        offered = {ir.SITE, ir.PREDICATE, *offered_operands(flow, self._module, instruction)}
+        if access and (self._decodes_descriptors or not access.rank):
+            offered |= tracepoints.ACCESS_INPUTS
+        return offered if instructions.flops(instruction) is None else offered | {ir.FLOPS}
+
+    def _is_possible(self, flow: Dataflow, access: Access) -> bool:
+        """A generic access to a variable lies in that variable's space."""
+        base = access.address.base
+        variable = base and (flow.variable(base) or self._module.variables.get(base.text))
+        return not (access.is_generic and variable) or variable.space in ("reg", access.space)
 
 
-def unseen_access(instruction: Instruction) -> str | None:
-    """The name of an instruction that reaches global memory with no address for each lane."""
-    opcode, modifiers = instruction.opcode, instruction.modifiers
-    if opcode == "cp" and "bulk" in modifiers and "global" in modifiers:
-        return None if "prefetch" in modifiers else "cp.async.bulk (TMA)"
-    if opcode == "wmma" and modifiers[0] in ("load", "store") and _space(instruction) != "shared":
-        return f"wmma.{modifiers[0]}"
-    return opcode if opcode in _OPAQUE else None
-
-
-def _space(instruction: Instruction) -> str | None:
-    spaces = (modifier.partition("::")[0] for modifier in instruction.modifiers)
-    return next((space for space in spaces if space in _SPACES), None)
+def uses_regions(probe: Probe) -> bool:
+    is_attached = any(tracepoints.REGION in hook.positions for hook in probe.hooks)
+    return is_attached or bool(probe.focus.regions or probe.focus.exclude_regions)

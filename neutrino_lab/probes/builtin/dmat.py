@@ -11,8 +11,10 @@ class dmat:
     kind: nl.u32
     addr: nl.per_lane[nl.u64]
     nbytes: nl.per_lane[nl.u32]
+    rows: nl.u32
+    pitch: nl.u64
 
 
 @probe(pos="global", level="warp", before=True)
 def access():
-    dmat.save(nl.elapsed(), nl.site, nl.kind, nl.addr, nl.bytes)
+    dmat.save(nl.elapsed(), nl.site, nl.kind, nl.addr, nl.bytes, nl.rows, nl.pitch)

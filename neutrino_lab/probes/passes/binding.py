@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from neutrino_lab.probes.builder import COMPARISONS
-from neutrino_lab.probes.ir import ADDRESS, TRUE, Const, Hook, Op, Reg, Save, Value
+from neutrino_lab.probes.builder import COMPARISONS, u32
+from neutrino_lab.probes.ir import ADDRESS, OUT, TRUE, Const, Hook, Op, Reg, Save, Value
+from neutrino_lab.probes.passes.buffer import Buffer
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Place, Shape, Visit
-from neutrino_lab.probes.schema import Type
+from neutrino_lab.probes.schema import MapSchema, Type, Unit
 
 _BINARY = {*COMPARISONS, "add", "sub", "mul", "and", "or", "xor", "min", "max", "shl", "shr"}
 _UNIFORM_READS = {"clock", "time", "sm", "block", "block_threads"}
+_REDUCTIONS = {"warp_sum": "add", "warp_min": "min", "warp_max": "max"}
+_WARP_OPS = {*_REDUCTIONS, "active_mask", "warp_ballot"}
+START_CLOCK = Reg("start_clock", Type.U64, "state")
 
 
 @dataclass
@@ -36,27 +40,43 @@ class BoundSave:
     facts: Facts
     clock: Value
 
+    def stored_values(self, schema: MapSchema) -> list[Value]:
+        """Cycles since the warp started are stored as the reading, and subtracted on the host."""
+        return [
+            self.facts.elapsed[value] if field.unit is Unit.ELAPSED else value
+            for field, value in zip(schema.fields, self.save.args, strict=True)
+        ]
 
-def bind(lanes: Lanes, visit: Visit, start_clock: Reg) -> list[BoundSave]:
+    def active(self, lanes: Lanes) -> tuple[Value, Value]:
+        """The mask of the lanes that save, and whether there are any."""
+        if self.facts.is_uniform(self.save.guard):
+            return lanes.members, self.save.guard
+        mask = lanes.ballot(self.save.guard)
+        return mask, lanes.emit.binary("ne", mask, 0)
+
+
+def bind(lanes: Lanes, visit: Visit, buffer: Buffer) -> list[BoundSave]:
     """Emit all that the hooks compute, and return their saves."""
     facts = Facts(set(visit.uniform))
     if visit.shape:
         facts.shapes[visit.inputs[ADDRESS]] = visit.shape
-    binders = ((_HookBinder(lanes, visit, facts, start_clock), hook) for hook in visit.hooks)
+    binders = ((_HookBinder(lanes, visit, facts, buffer), hook) for hook in visit.hooks)
     return [save for binder, hook in binders for save in binder.bind(hook)]
 
 
 class _HookBinder:
-    def __init__(self, lanes: Lanes, visit: Visit, facts: Facts, start_clock: Reg) -> None:
+    def __init__(self, lanes: Lanes, visit: Visit, facts: Facts, buffer: Buffer) -> None:
         self._lanes, self._emit = lanes, lanes.emit
-        self._visit, self._facts, self._start_clock = visit, facts, start_clock
+        self._visit, self._facts, self._buffer = visit, facts, buffer
         self._values: dict[Value, Value] = dict(visit.inputs.items())
 
     def bind(self, hook: Hook) -> list[BoundSave]:
         emit, site_guard = self._emit, self._visit.guard
         # A warp-level hook keeps its registers in step across the lanes that run it.
         updates = site_guard
-        writes_state = any(isinstance(node, Op) and node.has_effect for node in hook.body)
+        writes_state = any(
+            isinstance(node, Op) and node.result and node.has_effect for node in hook.body
+        )
         if writes_state and hook.level == "warp" and not self._facts.is_uniform(site_guard):
             updates = self._lanes.any(site_guard)
 
@@ -72,6 +92,12 @@ class _HookBinder:
                 bound.append(BoundSave(save, self._visit.place, self._facts, clock))
             elif node.result and node.result.home == "state":
                 emit.assign(node.result, args[0], emit.both(updates, guard))
+            elif node.name == "wait":
+                self._wait()
+            elif node.result and node.name in _WARP_OPS:
+                value = self._across_lanes(node.name, args, emit.both(site_guard, guard))
+                self._facts.uniform.add(value)
+                self._values[node.result] = value
             elif node.result:
                 self._values[node.result] = self._learn(self._compute(node, args), *args)
         return bound
@@ -85,8 +111,12 @@ class _HookBinder:
             return emit.cast(args[0], node.result.type)
         if name == "select":
             return emit.select(args[2], args[0], args[1])
+        if name == "warp":
+            shift = self._lanes.warp_size.bit_length() - 1
+            facts.uniform.add(warp := emit.binary("shr", emit.op("thread", Type.U32), shift))
+            return warp
         if name == "elapsed":
-            cycles = emit.binary("sub", args[0], self._start_clock)
+            cycles = emit.binary("sub", args[0], START_CLOCK)
             facts.elapsed[cycles] = args[0]
             return cycles
         value = emit.op(name, node.result.type, *args, text=node.text)
@@ -94,6 +124,18 @@ class _HookBinder:
             facts.uniform.add(value)
             facts.readings[value] = name
         return value
+
+    def _across_lanes(self, name: str, args: tuple[Value, ...], takes_part: Value) -> Value:
+        if name in _REDUCTIONS:
+            return self._lanes.reduce(_REDUCTIONS[name], args[0], takes_part)
+        return self._emit.cast(self._lanes.ballot(self._emit.both(takes_part, *args)), Type.U64)
+
+    def _wait(self) -> None:
+        """Instructions issue in order, and the assembler keeps a sync before a later clock."""
+        emit, members = self._emit, self._lanes.members
+        result = emit.cast(self._values.get(OUT, u32(1)), Type.U32)
+        nothing = emit.binary("and", self._buffer.opaque_zero(), result)
+        emit.effect("sync", emit.binary("xor", emit.cast(nothing, members.type), members))
 
     def _learn(self, value: Value, *made_from: Value) -> Value:
         if made_from and all(map(self._facts.is_uniform, made_from)) and value != TRUE:

@@ -1,7 +1,9 @@
 """Addresses in a launch's buffer, from the probed kernel's extra argument (see `BufferPlan`)."""
 
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import Value
+from neutrino_lab.probes.ir import TRUE, Value
+from neutrino_lab.probes.layout import CELL_BYTES
+from neutrino_lab.probes.sampling import SCRAMBLE_SHIFT, SCRAMBLER
 from neutrino_lab.probes.schema import Type
 
 _CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
@@ -10,10 +12,10 @@ _CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
 class Buffer:
     """Nothing here is kept in a register: the argument is cheap to read again."""
 
-    def __init__(self, emit: Builder, warp_size: int, map_count: int) -> None:
+    def __init__(self, emit: Builder, warp_size: int, map_count: int, sample: int) -> None:
         self._emit = emit
         self._warp_size = warp_size
-        self._map_count = map_count
+        self._map_count, self._sample = map_count, sample
         self.argument_bytes = _SLABS + 8 * map_count
 
     def control(self) -> Value:
@@ -22,17 +24,38 @@ class Buffer:
     def heap(self) -> tuple[Value, Value]:
         return self._argument(_HEAP_START), self._argument(_HEAP_CELLS)
 
+    def open_slab(self, map_index: int, header: list[Value], guard: Value) -> None:
+        address = self._emit.offset(self.control(), self.slab(map_index)[0], CELL_BYTES)
+        self._emit.effect("store", address, *header, guard=guard)
+
     def slab(self, map_index: int) -> tuple[Value, Value]:
         """The first cell of this warp's slab, and its size."""
         start, cells = (self._argument(_SLABS + 8 * map_index + at) for at in (0, 4))
         return self._emit.add(start, self._emit.binary("mul", self.warp(), cells)), cells
 
     def warp(self) -> Value:
-        """The index of this warp in the launch."""
+        """The index of this warp among those that are recorded."""
         emit, shift = self._emit, self._warp_size.bit_length() - 1
         threads = emit.add(emit.op("block_threads", Type.U32), self._warp_size - 1)
-        first = emit.binary("mul", emit.op("block", Type.U32), emit.binary("shr", threads, shift))
+        first = emit.binary("mul", self._run_of_blocks(), emit.binary("shr", threads, shift))
         return emit.add(first, emit.binary("shr", emit.op("thread", Type.U32), shift))
+
+    def table(self, map_index: int) -> Value:
+        return self._emit.offset(self.control(), self._argument(_SLABS + 8 * map_index), CELL_BYTES)
+
+    def is_sampled(self) -> Value:
+        """Whether this block is among `sampled_blocks`."""
+        emit, every = self._emit, self._sample
+        if every == 1:
+            return TRUE
+        run = self._run_of_blocks()
+        scrambled = emit.binary("shr", emit.binary("mul", run, SCRAMBLER), SCRAMBLE_SHIFT)
+        chosen = emit.add(emit.binary("mul", run, every), emit.binary("rem", scrambled, every))
+        return emit.binary("eq", emit.op("block", Type.U32), chosen)
+
+    def opaque_zero(self) -> Value:
+        """Zero, which the assembler cannot know."""
+        return self._emit.binary("and", self._argument(_CONTROL), 1)
 
     def dropped_tally(self, map_index: int) -> Value:
         row = 8 * (self._map_count + 1)
@@ -41,6 +64,10 @@ class Buffer:
 
     def exit_tally(self) -> Value:
         return self.dropped_tally(self._map_count)
+
+    def _run_of_blocks(self) -> Value:
+        block = self._emit.op("block", Type.U32)
+        return block if self._sample == 1 else self._emit.binary("div", block, self._sample)
 
     def _argument(self, offset: int, kind: Type = Type.U32) -> Value:
         return self._emit.op("argument", kind, u32(offset))

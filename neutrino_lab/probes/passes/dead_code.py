@@ -40,7 +40,7 @@ def remove_dead_code(fragments: Sequence[list[Node]]) -> set[Reg]:
 def _ops(fragment: list[Node]) -> Iterator[Op]:
     for node in fragment:
         if isinstance(node, Rarely):
-            yield Op("sync", None, guard=node.guard)
+            yield Op("sync", None, (node.again,), node.guard)
             yield from node.body
         elif isinstance(node, Op):
             yield node

@@ -1,5 +1,6 @@
 """The lanes that run a fragment together, and what they can ask of each other."""
 
+import math
 from functools import cached_property
 
 from neutrino_lab.probes.builder import Builder, u32
@@ -59,7 +60,57 @@ class Lanes:
             return word
         return self.emit.op("shuffle", Type.U32, word, lane, self.members)
 
+    def first(self, value: Value, mask: Value) -> Value:
+        """In every lane, the value of the lowest lane of `mask`."""
+        return self.move(value, self.lowest(mask))
+
+    def move(self, value: Value, lane: Value) -> Value:
+        """`shuffle`, for any type."""
+        if isinstance(value, Const):
+            return value
+        emit, bits = self.emit, Type(f"u{value.type.bits}")
+        low, *high = (emit.cast(self.shuffle(word, lane), bits) for word in emit.words(value))
+        joined = emit.binary("or", low, emit.binary("shl", high[0], 32)) if high else low
+        return (
+            emit.op("bitcast", value.type, joined)
+            if value.type.is_float
+            else emit.cast(joined, value.type)
+        )
+
+    def reduce(self, name: str, value: Value, takes_part: Value) -> Value:
+        """The `add`, `min` or `max` over the lanes that take part, in every lane."""
+        emit, kind = self.emit, value.type
+        total = emit.select(takes_part, value, _identity(name, kind))
+        steps = range(self.warp_size.bit_length() - 1)
+        if self.converged:
+            for step in steps:
+                total = emit.binary(
+                    name, total, self.move(total, emit.binary("xor", self.lane, 1 << step))
+                )
+            return total
+        # Some lanes are absent, so each links to the next that is here, and the links then double.
+        above = emit.binary(
+            "and", self.members, emit.binary("shl", wrap(-2, self.members.type), self.lane)
+        )
+        link = emit.select(emit.binary("eq", above, 0), self.warp_size, self.lowest(above))
+        for _ in steps:
+            is_linked = emit.binary("lt", link, self.warp_size)
+            source = emit.select(is_linked, link, self.lane)
+            total = emit.select(
+                is_linked, emit.binary(name, total, self.move(total, source)), total
+            )
+            link = self.shuffle(link, source)
+        return self.first(total, self.members)
+
     def _vote(self, name: str, condition: Value) -> Value:
         if isinstance(condition, Const):
             return condition
         return self.emit.op(name, Type.PRED, condition, self.members)
+
+
+def _identity(name: str, kind: Type) -> Const:
+    if name == "add":
+        return wrap(0, kind)
+    highest = math.inf if kind.is_float else (1 << kind.bits - kind.is_signed) - 1
+    lowest = -highest - 1 if kind.is_signed or kind.is_float else 0
+    return wrap(highest if name == "min" else lowest, kind)

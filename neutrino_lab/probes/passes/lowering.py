@@ -1,21 +1,25 @@
 """Turn a probe into the fragments that a route puts into one kernel."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from neutrino_lab.probes.builder import Builder
-from neutrino_lab.probes.ir import ADDRESS, Hook, Node, Probe, Reg, Save, Value
+from neutrino_lab.probes.ir import ADDRESS, Const, Hook, Node, Probe, Reg, Save, Value
 from neutrino_lab.probes.layout import MapLayout
-from neutrino_lab.probes.passes.binding import BoundSave, bind
+from neutrino_lab.probes.passes.binding import START_CLOCK, BoundSave, bind
 from neutrino_lab.probes.passes.buffer import Buffer
 from neutrino_lab.probes.passes.encoding import stamp
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Fragment, Place, Visit
-from neutrino_lab.probes.passes.saving import MapWriter
+from neutrino_lab.probes.passes.ring import RingWriter
+from neutrino_lab.probes.passes.saving import ArrayWriter
 from neutrino_lab.probes.passes.stream import Stream
-from neutrino_lab.probes.schema import Type
+from neutrino_lab.probes.passes.table import TableWriter
+from neutrino_lab.probes.schema import MapSchema, Type
 from neutrino_lab.probes.tracepoints import KERNEL
+
+Writer = ArrayWriter | RingWriter | TableWriter
 
 
 class Lowering:
@@ -26,30 +30,27 @@ class Lowering:
     ) -> None:
         """`divergent` are the hooks that run at any place that is not converged."""
         self._probe, self._warp_size, self._emit = probe, warp_size, emit
-        self._buffer = Buffer(emit, warp_size, len(probe.maps))
-        self._start_clock = Reg("start_clock", Type.U64, "state")
+        self._buffer = Buffer(emit, warp_size, len(probe.maps), probe.focus.sample)
         self.argument_bytes = self._buffer.argument_bytes
-
         diverging = {save.map for hook in divergent for save in _saves(hook)}
-        once = Counter(save.map for hook in probe.hooks for save in _saves(hook))
-        repeated = {
-            save.map for hook in probe.hooks for save in _saves(hook) if hook.positions != (KERNEL,)
+        self._writers = {
+            schema.name: self._writer(index, schema, diverges=schema.name in diverging)
+            for index, schema in enumerate(probe.maps)
         }
-        self._writers: dict[str, MapWriter] = {}
-        for index, schema in enumerate(probe.maps):
-            name = schema.name
-            capped = schema.cap is not None and (name in repeated or once[name] > schema.cap)
-            grows = name in repeated or not self._is_one_per_warp(name)
-            stream = Stream(emit, self._buffer, index, grows=grows, diverges=name in diverging)
-            self._writers[name] = MapWriter(schema, stream, f"map{index}", capped=capped)
+        # A map that is saved only at the exit needs no register until then.
+        early = (h for h in probe.hooks if h.before or h.positions != (KERNEL,))
+        self._opened_early = {save.map for hook in early for save in _saves(hook)}
 
     @property
     def state(self) -> list[Reg]:
         """The registers that must survive from one fragment to the next."""
-        state = [self._start_clock, *(reg for reg, _ in self._probe.registers)]
-        for writer in self._writers.values():
-            state += writer.stream.state + ([writer.count] if writer.count else [])
-        return state
+        cursors = (
+            reg
+            for name, each in self._writers.items()
+            if name in self._opened_early
+            for reg in each.state
+        )
+        return [START_CLOCK, *(reg for reg, _ in self._probe.registers), *cursors]
 
     def layouts(self) -> tuple[MapLayout, ...]:
         return tuple(writer.layout(self._warp_size) for writer in self._writers.values())
@@ -59,22 +60,23 @@ class Lowering:
         emit, lanes = self._emit, self._lanes(converged=True)
         time, clock = emit.op("time", Type.U64), emit.op("clock", Type.U64)
         header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
-        emit.assign(self._start_clock, clock)
+        writes = emit.both(lanes.is_leader, self._buffer.is_sampled())
+        for index, schema in enumerate(self._probe.maps):
+            if schema.type != "hash":
+                self._buffer.open_slab(index, header, writes)
+        emit.assign(START_CLOCK, clock)
         for reg, initial in self._probe.registers:
             emit.assign(reg, initial)
-        for writer in self._writers.values():
-            writer.stream.open(lanes, header)
-            if writer.count:
-                emit.assign(writer.count, 0)
-        visit = Visit(self.kernel_hooks(before=True), Place(converged, repeats=False))
-        return self._whole(visit)
+        self._open(early=True)
+        return self._whole(Visit(self.kernel_hooks(before=True), Place(converged, repeats=False)))
 
     def epilogue(self, place: Place) -> list[Node]:
         """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
         emit, hooks = self._emit, self.kernel_hooks(before=False)
         place = replace(place, repeats=False)
-        if hooks and place.converged:
+        if place.converged:
             emit.effect("sync", self._lanes(converged=True).members)
+        self._open(early=False)
         code = self._whole(Visit(tuple(hook for hook in hooks if hook.level == "thread"), place))
         visit = Visit(tuple(hook for hook in hooks if hook.level == "warp"), place)
         if visit.hooks and not place.converged:
@@ -94,7 +96,16 @@ class Lowering:
         """
         emit, lanes = self._emit, self._lanes(visits[0].place.converged)
         lanes.is_leader  # noqa: B018 (every visit shares it, so it goes in the first fragment)
-        bound = [(bind(lanes, visit, self._start_clock), emit.take()) for visit in visits]
+        is_sampled, guards, bound = self._buffer.is_sampled(), {}, []
+        for visit in visits:
+            if visit.guard not in guards:
+                guards[visit.guard] = emit.both(is_sampled, visit.guard)
+            guard = guards[visit.guard]
+            is_uniform = visit.guard in visit.uniform or isinstance(visit.guard, Const)
+            visit = replace(
+                visit, guard=guard, uniform=visit.uniform | ({guard} if is_uniform else set())
+            )
+            bound.append((bind(lanes, visit, self._buffer), [*visit.setup, *emit.take()]))
         queues: dict[str, list[BoundSave]] = defaultdict(list)
         for each in (each for saves, _ in bound for each in saves):
             queues[each.save.map].append(each)
@@ -126,8 +137,8 @@ class Lowering:
         value, clock = emit.op("mov", value.type, value), emit.op("clock", Type.U64)
         at_site = emit.take()
         for name, writer in self._writers.items():
-            if name in maps:
-                writer.note(lanes, key, value, place, clock, uniform)
+            if name in maps and isinstance(writer, ArrayWriter):
+                writer.note(lanes, key, value, place, clock, self._buffer.is_sampled(), uniform)
         return Fragment(at_site, emit.take())
 
     def _whole(self, visit: Visit) -> list[Node]:
@@ -138,13 +149,28 @@ class Lowering:
     def _lanes(self, converged: bool) -> Lanes:
         return Lanes(self._emit, self._warp_size, converged)
 
-    def _is_one_per_warp(self, name: str) -> bool:
-        """Whether the map's records have one size and come only from a warp's entry and exit."""
-        schema = next(schema for schema in self._probe.maps if schema.name == name)
-        hooks = [h for h in self._probe.hooks if any(save.map == name for save in _saves(h))]
-        return all(hook.level == "warp" for hook in hooks) and not any(
-            field.per_lane for field in schema.fields
+    def _open(self, *, early: bool) -> None:
+        for name, writer in self._writers.items():
+            if (name in self._opened_early) == early:
+                writer.open(self._lanes(converged=True))
+
+    def _writer(self, index: int, schema: MapSchema, *, diverges: bool) -> Writer:
+        saves = [
+            (h, save) for h in self._probe.hooks for save in _saves(h) if save.map == schema.name
+        ]
+        if schema.type == "hash":
+            return TableWriter(schema, self._buffer, index, [save for _, save in saves])
+        if schema.type == "ring":
+            return RingWriter(schema, self._buffer, index, diverges=diverges)
+        # A thread-level hook at an exit runs again for each group of lanes that leaves.
+        is_counted = all(
+            h.positions == (KERNEL,) and (h.level == "warp" or schema.level == "thread")
+            for h, _ in saves
         )
+        capped = schema.cap is not None and not (is_counted and len(saves) <= schema.cap)
+        grows = not is_counted or any(field.per_lane for field in schema.fields)
+        stream = Stream(self._emit, self._buffer, index, grows=grows, diverges=diverges)
+        return ArrayWriter(schema, stream, f"map{index}", capped=capped)
 
     def _are_last(self) -> Value:
         """Count the lanes that leave. Waiting for the others could deadlock with a barrier."""
@@ -154,7 +180,7 @@ class Lowering:
         existing = emit.binary("min", existing, self._warp_size)
         leaving = lanes.count(lanes.members)
         are_some = emit.binary("ne", leaving, existing)
-        counts = emit.both(lanes.is_leader, are_some)
+        counts = emit.both(lanes.is_leader, are_some, self._buffer.is_sampled())
         tally = emit.op("atomic_add", Type.U32, self._buffer.exit_tally(), leaving, guard=counts)
         gone = lanes.shuffle(emit.select(counts, tally, 0), lanes.leader)
         return emit.binary("eq", emit.add(gone, leaving), existing)

@@ -43,7 +43,8 @@ class Shape:
 class Visit:
     """Hooks that run together at one site, with their inputs bound.
 
-    `uniform` holds the bound values, `guard` among them, that are the same in every lane.
+    `uniform` holds the bound values, `guard` among them, that are the same in every lane. `setup`
+    is the route's own code that computes them.
     """
 
     hooks: tuple[Hook, ...]
@@ -52,3 +53,4 @@ class Visit:
     guard: Value = TRUE
     uniform: frozenset[Value] = frozenset()
     shape: Shape | None = None
+    setup: tuple[Node, ...] = ()

@@ -1,4 +1,4 @@
-"""Saving: turn the saves of one map into records in its stream."""
+"""Saving: turn the saves of an array map into records in its stream."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Plan:
         return sum(value.type.bits // 32 for value, _ in self.payload)
 
 
-class MapWriter:
+class ArrayWriter:
     def __init__(self, schema: MapSchema, stream: Stream, name: str, *, capped: bool) -> None:
         """`capped` is false where the kernel cannot reach the map's cap."""
         self.schema = schema
@@ -41,6 +41,12 @@ class MapWriter:
         self._cells, self._loops = 1, False
         self._pending: list[tuple[Record, Room, Plan]] = []
         self.count = Reg(f"{name}_count", Type.U32, "state") if capped else None
+        self.state = stream.state + ([self.count] if self.count else [])
+
+    def open(self, lanes: Lanes) -> None:
+        self.stream.open(lanes)
+        if self.count:
+            lanes.emit.assign(self.count, 0)
 
     def layout(self, warp_size: int) -> MapLayout:
         cells = self._cells + _LOOP_CELLS * self._loops
@@ -48,13 +54,20 @@ class MapWriter:
         return MapLayout(self.schema, warp_size, forms, cells, self.stream.grows, bool(self.count))
 
     def note(
-        self, lanes: Lanes, key: Hashable, value: Value, place: Place, clock: Value, uniform: bool
+        self,
+        lanes: Lanes,
+        key: Hashable,
+        value: Value,
+        place: Place,
+        clock: Value,
+        guard: Value,
+        uniform: bool,
     ) -> None:
-        stamped = self.stream.diverges and place.repeats
+        emit, stamped = lanes.emit, self.stream.diverges and place.repeats
         note = Note(lanes, self._forms, key, value, uniform=uniform, stamped=stamped)
         self._expect(note, place)
-        room = self.stream.reserve(lanes, note.cells(), u32(0), for_all=True)
-        note.write(room, clock)
+        room = self.stream.reserve(lanes, emit.select(guard, note.cells(), 0), u32(0), for_all=True)
+        note.write(Room(room.address, emit.both(room.granted, guard)), clock)
 
     def save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         """Write the first of `saves`. The others are those of this map that follow in the run."""
@@ -65,11 +78,8 @@ class MapWriter:
         record, room, plan = self._pending.pop(0)
         emit, payload = lanes.emit, []
         for value, varies in plan.payload:
-            words = emit.words(value)
-            if varies and record.mask.bits != lanes.members:
-                first = lanes.lowest(record.mask.bits)
-                words = [lanes.shuffle(word, first) for word in words]
-            payload += words
+            is_leaders = not varies or record.mask.bits == lanes.members
+            payload += emit.words(value if is_leaders else lanes.first(value, record.mask.bits))
         record.write_head(room, plan.clock, payload)
 
     def _reserve(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
@@ -121,10 +131,7 @@ class MapWriter:
             bits = lanes.ballot(kept)
             return Mask.of(lanes, bits), emit.binary("ne", bits, 0)
 
-        bits, present = lanes.members, guard
-        if not bound.facts.is_uniform(guard):
-            bits = lanes.ballot(guard)
-            present = emit.binary("ne", bits, 0)
+        bits, present = bound.active(lanes)
         if self.count:
             # A lane counts only the events that it saw, so the decoder applies the cap again.
             has_room = lanes.all(emit.binary("lt", self.count, self.schema.cap or 0))
@@ -135,11 +142,7 @@ class MapWriter:
         return Mask.of(lanes, bits) if has_lanes else Mask(bits, FALSE), present
 
     def _plan(self, bound: BoundSave) -> Plan:
-        facts = bound.facts
-        values = [
-            facts.elapsed[value] if field.unit is Unit.ELAPSED else value
-            for field, value in zip(self.schema.fields, bound.save.args, strict=True)
-        ]
+        facts, values = bound.facts, bound.stored_values(self.schema)
         clocks = (
             value
             for field, value in zip(self.schema.fields, values, strict=True)

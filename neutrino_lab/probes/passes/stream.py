@@ -49,11 +49,10 @@ class Stream:
         self._end = Reg(f"map{index}_end", Type.U32, "state")
         self.state = [self._at, self._end] if grows else [self._at]
 
-    def open(self, lanes: Lanes, header: list[Value]) -> None:
+    def open(self, lanes: Lanes) -> None:
+        """`lanes` is the whole warp."""
         emit = self._emit
         start, cells = self._buffer.slab(self._index)
-        address = emit.offset(self._buffer.control(), start, CELL_BYTES)
-        emit.effect("store", address, *header, guard=lanes.is_leader)
         owns_slab = lanes.is_leader if self.diverges else TRUE
         if self.grows:
             is_large = emit.binary("ge", cells, _LARGE_SLAB_CELLS)

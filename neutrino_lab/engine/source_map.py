@@ -1,0 +1,90 @@
+"""Where each instruction of a kernel's PTX came from."""
+
+import contextlib
+import glob
+import linecache
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from neutrino_lab.engine.image import Image
+from neutrino_lab.engine.markers import Span, find_spans
+from neutrino_lab.probes.focus import Frames
+from neutrino_lab.ptx_syntax import Instruction, Location, Module, parse
+
+#: Code that users call, and whose lines they do not want to be shown.
+_LIBRARY = re.compile(r"/triton/language/|/(nvidia|cuda[^/]*)/(.*/)?include/|__nv_nvrtc_builtin")
+
+
+def source_text(image: Image, file: str) -> str:
+    # The line cache also holds the cells of a notebook, which are in no file.
+    linecache.checkcache(file)
+    return image.sources.get(file) or "".join(linecache.getlines(file))
+
+
+class SourceMap:
+    def __init__(self, image: Image, kernel: str) -> None:
+        self._image, self._kernel = image, kernel
+
+    def frames(self, instruction: Instruction) -> Frames:
+        if self._by_line is None:
+            return _frames(self._image.module, instruction.location)
+        return self._by_line.get(instruction.line, ())
+
+    def own_frames(self, instruction: Instruction) -> Frames:
+        """Without those in libraries."""
+        return tuple(frame for frame in self.frames(instruction) if not _LIBRARY.search(frame[0]))
+
+    def regions(self, instruction: Instruction) -> list[str]:
+        """The innermost comes first."""
+        return [
+            span.name
+            for file, line in self.frames(instruction)
+            for span in self.spans.get(file, ())
+            if span.first <= line <= span.last
+        ]
+
+    @cached_property
+    def files(self) -> tuple[str, ...]:
+        files = {file for frames in (self._by_line or {}).values() for file, _ in frames}
+        return tuple(sorted({*files, *self._image.module.files.values()}))
+
+    @cached_property
+    def spans(self) -> dict[str, tuple[Span, ...]]:
+        return {file: find_spans(file, source_text(self._image, file)) for file in self.files}
+
+    @cached_property
+    def _by_line(self) -> dict[int, Frames] | None:
+        """The PTX in a cubin has lost its `.loc` directives, but has kept its line numbers."""
+        cubin = self._image.machine_code
+        if not (cubin and self._image.is_from_machine_code):
+            return None
+        if text := _tritons_ptx(self._kernel, cubin.data):
+            module = parse(text)
+            instructions = (each for f in module.functions.values() for each in f.instructions)
+            return {each.line: _frames(module, each.location) for each in instructions}
+        return cubin.source_frames(self._kernel)
+
+
+def _frames(module: Module, location: Location | None) -> Frames:
+    frames = []
+    while location and location.line and location.file in module.files:
+        frames.append((module.files[location.file], location.line))
+        # Triton names the calls that it inlined only in a comment, and by their files' last parts.
+        for name, line in re.findall(r"@\[ (.+?):(\d+):\d+", location.comment):
+            paths = (path for path in module.files.values() if f"/{path}".endswith(f"/{name}"))
+            frames.append((next(paths, name), int(line)))
+        location = location.inlined_at
+    return tuple(frames)
+
+
+def _tritons_ptx(kernel: str, binary: bytes) -> str | None:
+    """The text that Triton's cache keeps beside this very cubin."""
+    home = Path(os.environ.get("TRITON_HOME", "~")).expanduser()
+    folder = Path(os.environ.get("TRITON_CACHE_DIR") or home / ".triton" / "cache")
+    for path in folder.glob(f"*/{glob.escape(kernel[:200])}.cubin"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_size == len(binary) and path.read_bytes() == binary:
+                return path.with_suffix(".ptx").read_text(errors="replace")
+    return None

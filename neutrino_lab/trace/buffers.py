@@ -1,0 +1,143 @@
+"""Read each map of a launch from the buffer that its kernel wrote."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neutrino_lab.probes.layout import (
+    CELL_WORDS,
+    HAS_HIGH_WORDS,
+    HAS_LOW_WORDS,
+    BufferPlan,
+    Form,
+    MapLayout,
+    Origin,
+    Ring,
+    Source,
+    Table,
+)
+from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, Field, MapSchema
+from neutrino_lab.trace.records import MapRecords, Streams
+from neutrino_lab.trace.table import MapTable
+
+Words = NDArray[np.uint32]
+_SIGN = np.uint64(1 << 63)
+
+
+def read_map(
+    layout: MapLayout,
+    blocks: int,
+    plan: BufferPlan,
+    index: int,
+    cells: Words,
+    tallies: NDArray[np.int64] | None,
+) -> MapRecords | MapTable:
+    """`tallies` are the map's own, for each warp, where any may have been written."""
+    own = cells[plan.slab_start(index) : plan.slab_start(index + 1)]
+    if layout.table:
+        return _read_table(layout.schema, layout.table, own.ravel().view(np.uint64))
+    if layout.schema.type == "array":
+        return MapRecords.from_buffer(layout, blocks, plan, index, cells, tallies)
+    assert tallies is not None
+    forms, streams = _read_ring(layout, own.reshape(plan.warps, -1), tallies)
+    return MapRecords(replace(layout, forms=forms), (blocks, plan.warps // blocks), lambda: streams)
+
+
+def _read_table(schema: MapSchema, table: Table, words: NDArray[np.uint64]) -> MapTable:
+    entries = words[2:][: table.entries * table.shards * table.entry_words]
+    entries = entries.reshape(-1, table.entry_words)
+    used = np.flatnonzero(entries[:, 0])
+    entries, slot = entries[used], used // table.shards
+    if table.slots:
+        packed = np.where(slot == table.slots, ~np.uint64(0), entries[:, 0] - np.uint64(1))
+    else:
+        packed = np.array(table.fixed_keys, np.uint64)[slot]
+    keys, rows = np.unique(packed, return_inverse=True)
+
+    columns: dict[str, NDArray[Any]] = {}
+    shift, word = 0, 1
+    for field in schema.fields:
+        if field.role == "key":
+            bits = (keys >> np.uint64(shift)).astype(f"u{field.type.bits // 8}")
+            values = bits.view(f"i{bits.itemsize}") if field.type.is_signed else bits
+            columns[field.name] = values if field.type.bits == 64 else values.astype(np.int64)
+            shift += field.type.bits
+        else:
+            width = HISTOGRAM_BUCKETS if field.role == "histogram" else 1
+            merged = _merge(field, entries[:, word : word + width], rows, len(keys))
+            columns[field.name] = merged if width > 1 else merged[:, 0]
+            word += width
+    names = [field.name for field in reversed(schema.fields) if field.role == "key"]
+    order = np.lexsort([columns[name] for name in names]) if names else slice(None)
+    return MapTable(schema, {name: each[order] for name, each in columns.items()}, int(words[0]))
+
+
+def _merge(
+    field: Field, shards: NDArray[np.uint64], rows: NDArray[np.intp], count: int
+) -> NDArray[Any]:
+    kind = field.type
+    dtype = np.float64 if kind.is_float else np.int64 if kind.is_signed else np.uint64
+    merged = np.zeros((count, shards.shape[1]), np.uint64)
+    if field.role in ("sum", "histogram"):
+        np.add.at(merged.view(dtype), rows, shards.view(dtype))
+        return merged.view(dtype)
+    # The device keeps the maximum of a rank, which orders as the values do.
+    np.maximum.at(merged, rows, shards)
+    ranks = ~merged if field.role == "min" else merged
+    if kind.is_float:
+        return np.where(ranks & _SIGN, ranks ^ _SIGN, ~ranks).view(dtype)
+    return (
+        (ranks ^ _SIGN).view(dtype)
+        if kind.is_signed
+        else ranks.view(dtype if kind.bits == 64 else np.int64)
+    )
+
+
+def _read_ring(
+    layout: MapLayout, slabs: Words, tallies: NDArray[np.int64]
+) -> tuple[tuple[Form, ...], Streams]:
+    """Put each ring in order, as ordinary records whose lanes are all written out."""
+    schema, lanes, ring = layout.schema, layout.warp_size, Ring.of(layout.schema, layout.warp_size)
+    records = slabs[:, CELL_WORDS:].reshape(len(slabs), -1, ring.words)
+    owners = lanes if schema.level == "thread" else 1
+    numbers = records[..., :owners] | records[..., owners : 2 * owners].astype(np.int64) << 32
+    order = np.argsort(np.where(numbers > 0, numbers, np.iinfo(np.int64).max), axis=1)
+    # A word of a plane belongs to its lane, and in a warp's ring all words move together.
+    records = np.take_along_axis(records, order[..., np.arange(ring.words) % owners], axis=1)
+    is_kept = np.take_along_axis(numbers, order, axis=1) > 0
+    dropped = np.maximum(numbers.max(1).sum(1), tallies) - is_kept.sum((1, 2))
+    event_count = is_kept.any(2).sum(1)
+    records, is_kept = records[is_kept.any(2)], is_kept[is_kept.any(2)]
+
+    mask = records[:, ring.starts[1] :][:, : lanes // 32]
+    if schema.level == "thread":
+        mask = np.packbits(is_kept, axis=1, bitorder="little").view(np.uint32)
+    head, tail, sources = [_constant(records, 1), mask], [], []
+    notes: list[Form] = []
+    for field, start in zip(schema.fields, ring.starts[2:], strict=True):
+        words = field.type.bits // 32
+        if field.per_lane:
+            sources.append(Source(Origin.LANES, base=len(notes)))
+            notes.append(Form(1, False, slot=len(notes), word=1, bits=field.type.bits))
+            tag = len(notes) + 1 | HAS_LOW_WORDS | HAS_HIGH_WORDS * (words == 2)
+            tail += [_constant(records, tag, 0, 0, 0), records[:, start : start + words * lanes]]
+        else:
+            sources.append(
+                Source(Origin.WORDS, sum(part.shape[1] for part in head), field.type.bits)
+            )
+            head.append(records[:, start : start + words])
+    head.append(_constant(records, *[0] * (-sum(part.shape[1] for part in head) % CELL_WORDS)))
+    cells = sum(part.shape[1] for part in head) // CELL_WORDS
+    event = Form(cells, False, mask_word=1, attached=len(notes), sources=tuple(sources))
+
+    events = np.hstack(head + tail)
+    cell_count = event_count * (events.shape[1] // CELL_WORDS)
+    starts = cell_count.cumsum() - cell_count
+    stream = np.insert(events.reshape(-1, CELL_WORDS), starts, slabs[:, :CELL_WORDS], axis=0)
+    return (event, *notes), Streams(stream, cell_count + 1, event_count, dropped)
+
+
+def _constant(like: Words, *words: int) -> Words:
+    return np.broadcast_to(np.array(words, np.uint32), (len(like), len(words)))
