@@ -9,8 +9,15 @@ from IPython.display import display
 
 import neutrino_lab as lab
 from neutrino_lab.errors import NeutrinoError
+from neutrino_lab.magics import callbacks
 from neutrino_lab.magics.cell_body import CellBody, user_traceback
 from neutrino_lab.magics.registration import MagicParser
+
+#: The options that are keywords of `profile`.
+_KEYWORDS = (
+    *("kernel", "exclude", "lines", "exclude_lines", "region", "exclude_region"),
+    *("sample", "max_bytes"),
+)
 
 
 def _variable_name(text: str) -> str:
@@ -25,7 +32,7 @@ PARSER.add_argument(
     "--probe",
     metavar="PROBE",
     action="append",
-    help="A probe's name, such as dmat or block_sched, or the path of its file. "
+    help="A probe's name, built in or defined by a cell, or the path of its file. "
     "Repeat it to run several in one pass. The default is dmat.",
 )
 PARSER.add_argument(
@@ -44,10 +51,48 @@ PARSER.add_argument(
     help="Leave these kernels unprobed. Names are written as for -k.",
 )
 PARSER.add_argument(
+    "--lines",
+    action="append",
+    metavar="[FILE:]FIRST-LAST",
+    help="Probe only the instructions that come from these source lines. Repeat it for more.",
+)
+PARSER.add_argument(
+    "--exclude-lines",
+    action="append",
+    metavar="[FILE:]FIRST-LAST",
+    help="Leave the instructions from these source lines unprobed.",
+)
+PARSER.add_argument(
+    "--region",
+    action="append",
+    metavar="NAME",
+    help="Probe only the instructions of a region that comments mark. Repeat it for more.",
+)
+PARSER.add_argument(
+    "--exclude-region",
+    action="append",
+    metavar="NAME",
+    help="Leave the instructions of this region unprobed.",
+)
+PARSER.add_argument(
+    "--sample",
+    type=int,
+    metavar="N",
+    help="Record one block in N. All blocks still run.",
+)
+PARSER.add_argument(
     "--max-bytes",
     metavar="SIZE",
     help="The most device memory that records may hold at once, such as 100MB. "
     "Records that do not fit are counted and reported.",
+)
+PARSER.add_argument(
+    "--callback",
+    nargs="?",
+    const="",
+    metavar="FILE",
+    help="After the cell, run 'python FILE TRACE_PATH' on a temporary copy of the trace. "
+    "Without FILE, run the script that the probe names as its CALLBACK.",
 )
 PARSER.add_argument(
     "-o",
@@ -59,13 +104,12 @@ PARSER.add_argument(
 
 
 def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
+    given = {name: value for name in _KEYWORDS if (value := getattr(options, name)) is not None}
     try:
-        profiling = lab.profile(
-            options.probe or "dmat",
-            kernel=options.kernel,
-            exclude=options.exclude,
-            max_bytes=options.max_bytes,
-        )
+        probe = lab.load_probe(options.probe or "dmat")
+        profiling = lab.profile(probe, **given)
+        wanted = options.callback is not None
+        scripts = callbacks.choose_scripts(options.callback, probe.callbacks) if wanted else ()
     except NeutrinoError as error:
         raise UsageError(str(error)) from None
     trace = None
@@ -73,12 +117,17 @@ def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
         body = CellBody(shell, cell)
         try:
             with profiling as trace:
-                return body.run()
+                value = body.run()
         finally:
             if trace is not None:
                 if options.output:
                     shell.user_ns[options.output] = trace
                 show(trace)
+    if scripts:
+        callbacks.run_scripts(scripts, trace)
+    elif probe.callbacks:
+        print(f"The probe names the script {', '.join(probe.callbacks)}. Add --callback to run it.")
+    return value
 
 
 def show(trace: Any) -> None:

@@ -1,4 +1,4 @@
-"""A cell magic made from a parser of its line and a function that runs its body."""
+"""A magic made from a parser of its line and a function that runs its body."""
 
 import argparse
 import shlex
@@ -13,17 +13,17 @@ from IPython.core.magic import no_var_expand
 class MagicParser(argparse.ArgumentParser):
     """Raises UsageError where argparse would end the process."""
 
-    def __init__(self, name: str, description: str) -> None:
+    def __init__(self, name: str, description: str, has_body: bool = True) -> None:
         # A fixed width, as a kernel has no terminal to measure.
         formatter = partial(argparse.HelpFormatter, width=96)
         super().__init__(
-            f"%%{name}",
+            f"%%{name}" if has_body else f"%{name}",
             description=description,
             formatter_class=formatter,
             add_help=False,
             allow_abbrev=False,
         )
-        self.name = name
+        self.name, self.has_body = name, has_body
         self.add_argument("-h", "--help", action="store_true", help="Show this and run nothing.")
 
     def error(self, message: str) -> NoReturn:
@@ -50,10 +50,11 @@ def register(
         if options.help:
             print(parser.format_help(), end="")
             return None
-        if cell is None:
+        if cell is None and parser.has_body:
             parser.error(f"start a cell with {parser.prog}, and put the code on the lines below")
-        return run(shell, options, cell)
+        return run(shell, options, cell or "")
 
     magic.__doc__ = parser.format_help()
     # Braces and dollar signs belong to regular expressions too.
-    shell.register_magic_function(no_var_expand(magic), "line_cell", parser.name)
+    kind = "line_cell" if parser.has_body else "line"
+    shell.register_magic_function(no_var_expand(magic), kind, parser.name)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,6 +57,11 @@ class Source:
             yield
         except Refusal as refusal:
             raise self.error(refusal.message, refusal.remedy, start, end) from None
+
+    def blaming_longest_line(self) -> AbstractContextManager[None]:
+        """The best guess when a parser's stack overflows, as it then gives no place."""
+        start = self.text.index(longest := max(self.text.split("\n"), key=len))
+        return self.blaming(start, start + len(longest))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

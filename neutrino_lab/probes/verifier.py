@@ -10,7 +10,7 @@ from neutrino_lab.errors import ProbeError
 from neutrino_lab.probes import ir, safe_ptx, tracepoints
 from neutrino_lab.probes.builder import COMPARISONS
 from neutrino_lab.probes.ir import Hook, Node, Op, Probe, Reg, Save
-from neutrino_lab.probes.schema import Field, Type
+from neutrino_lab.probes.schema import Field, MapSchema, Type
 from neutrino_lab.probes.source import Refusal, suggest
 
 _OPERATIONS = {
@@ -42,10 +42,9 @@ def _check_node(node: Node, hook: Hook, probe: Probe, known: set[Reg]) -> None:
         elif reg not in known:
             raise never_set(reg.name)
     if isinstance(node, Save):
-        maps = {schema.name: schema.fields for schema in probe.maps}
+        maps = {schema.name: schema for schema in probe.maps}
         check_map(node.map, maps)
-        if [value.type for value in node.args] != [field.type for field in maps[node.map]]:
-            raise _mismatch(node.map, maps[node.map])
+        check_record(maps[node.map], [value.type for value in node.args])
         return
     if not isinstance(node, Op) or node.name not in _OPERATIONS:
         raise Refusal("A probe may not do this.", "It can compute, and save to its maps.")
@@ -91,6 +90,11 @@ def check_save(name: str, fields: Sequence[Field], count: int) -> None:
     """`fields` are those that take a value."""
     if count != len(fields):
         raise _mismatch(name, fields)
+
+
+def check_record(schema: MapSchema, kinds: list[Type]) -> None:
+    if kinds != [field.type for field in schema.fields]:
+        raise _mismatch(schema.name, schema.fields)
 
 
 def check_narrowing(value: Type, name: str, to: Type) -> None:

@@ -20,7 +20,11 @@ def literal(value: int | float) -> Const:
     for kind in (Type.U32, Type.S64, Type.U64):
         if wrap(value, kind).value == value:
             return Const(value, kind)
-    raise Refusal("This number needs more than 64 bits.", "Use a smaller one, or a float.")
+    raise too_large()
+
+
+def too_large() -> Refusal:
+    return Refusal("This number needs more than 64 bits.", "Use a smaller one, or a float.")
 
 
 def common_type(*values: Value) -> Type:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from neutrino_lab.probes import verifier
 from neutrino_lab.probes.frontend import helpers
 from neutrino_lab.probes.frontend.arithmetic import Arithmetic, literal
+from neutrino_lab.probes.frontend.constants import exact_integer
 from neutrino_lab.probes.frontend.scope import Scope
 from neutrino_lab.probes.ir import TRUE, Value
 from neutrino_lab.probes.schema import Type
@@ -47,8 +48,10 @@ class Expressions:
 
     def _compile(self, node: ast.expr) -> Value:
         scope, arithmetic = self._scope, self._arithmetic
+        if (integer := exact_integer(node)) is not None:
+            return literal(integer)
         match node:
-            case ast.Constant(int(value) | float(value)):
+            case ast.Constant(bool(value) | float(value)):
                 return literal(value)
             case ast.Name(name) if name in scope.registers or name in scope.variables:
                 return self._variable(name)

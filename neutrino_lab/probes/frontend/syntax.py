@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from neutrino_lab.probes.declarations import TYPES
+from neutrino_lab.probes.frontend.constants import exact_integer
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.probes.source import MOST_NESTING, Refusal, Source, suggest, too_deep
 
@@ -30,9 +31,7 @@ class Syntax:
             end = source.offset(error.end_lineno or 1, (error.end_offset or 1) - 1)
             raise source.error(error.msg, remedy, start, end) from None
         except (RecursionError, MemoryError):
-            # The parser gives no place when its stack overflows.
-            start = source.text.index(longest := max(source.text.split("\n"), key=len))
-            with source.blaming(start, start + len(longest)):
+            with source.blaming_longest_line():
                 raise too_deep() from None
         level: list[ast.AST] = [module]
         for _ in range(MOST_NESTING + 1):
@@ -95,7 +94,8 @@ class Syntax:
     def literal(self, node: ast.expr) -> Any:
         with self.blaming(node):
             try:
-                return ast.literal_eval(node)
+                integer = exact_integer(node)
+                return ast.literal_eval(node) if integer is None else integer
             except (ValueError, TypeError):
                 raise Refusal("This must be a constant.", "Write its value here.") from None
 
