@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import pandas as pd
 import torch
+import triton
 
 import neutrino_lab as lab
 from benchmarks.triton_baseline import workloads
@@ -26,7 +27,7 @@ def kernel_times() -> pd.DataFrame:
     """Median device time with a flushed L2. Probed and unprobed runs take turns."""
     flush, rows = torch.empty(256 << 20, dtype=torch.uint8, device="cuda"), {}
     for name, run in workloads().items():
-        run()
+        by_events = 1000 * triton.testing.do_bench(run, return_mode="median")
         for probe in sys.argv[1:] or PROBES:
             times: dict[bool, list[float]] = {False: [], True: []}
             for is_probed in (False, True) * REPEATS:
@@ -34,12 +35,19 @@ def kernel_times() -> pd.DataFrame:
                     # The first launch of a cell loads code, and the flush must come after that.
                     run()
                     torch.cuda.synchronize()
+                    # The driver scrubs the memory that the last cell freed, which takes bandwidth.
+                    time.sleep(0.02)
+                    run()
                     flush.zero_()
                     run()
                 times[is_probed].append(trace.all_launches[-1].duration_us)
             launch, (plain, probed) = trace[-1], map(statistics.median, times.values())
             assert launch.dropped == 0
-            row = rows[probe, name] = {"unprobed µs": plain, "slowdown": probed / plain}
+            row = rows[probe, name] = {
+                "by events µs": by_events,
+                "unprobed µs": plain,
+                "slowdown": probed / plain,
+            }
             row["extra registers"] = launch.code.extra_registers
             if probe == "dmat":
                 stored = launch.maps[probe].streams.cells.nbytes

@@ -1,5 +1,7 @@
 """Each class of tracepoint, source annotation, and the built-in probes that rest on them."""
 
+import re
+
 import numpy as np
 import pytest
 import triton
@@ -264,7 +266,8 @@ def test_counting_probes_equal_the_closed_forms_of_a_matmul(backend):
     )
     assert launch.records("tensorop_count").flops.sum() == 2 * 128**3
     runs = [
-        4 if "mma" in "".join(body) else 1 for body in basic_blocks(launch.code.assembly).values()
+        4 if re.search(r"mma(\.sync|_async)", "".join(body)) else 1
+        for body in basic_blocks(launch.code.assembly).values()
     ]
     sizes = [len(body) for body in basic_blocks(launch.code.assembly).values()]
     counted = launch.records("inst_count")

@@ -54,14 +54,14 @@ def test_latency_separates_the_caches_from_dram(torch):
         *out = at;
     }""")
     out, means = torch.zeros(1, dtype=torch.int32, device="cuda"), []
-    for nbytes in (8 << 10, 4 << 20, 1 << 30):
+    for nbytes in (8 << 10, 1 << 20, 1 << 30):
         stride = max(32, nbytes >> 18)
         links = torch.zeros(nbytes // 4, dtype=torch.int32, device="cuda")
         links[::stride] = torch.arange(0, nbytes // 4, stride, device="cuda").roll(-1)
         torch.zeros(nbytes // 4 * (nbytes > 1 << 29), device="cuda")
-        launch = probed(chase[1, 1], links, out, 20_000, probe="mem_latency")
+        launch = probed(chase[1, 1], links, out, 100_000, probe="mem_latency")
         (row,) = launch.records("mem_latency").itertuples()
-        assert row.loads == 20_000
+        assert row.loads == 100_000
         means.append(row.cycles / row.loads)
     print("cycles to L1, L2 and DRAM:", means)
     assert 20 < means[0] < 120
@@ -78,11 +78,12 @@ def test_tma_copies_are_clipped_to_their_tensor(torch, dtype):
         target.store([1, 0, 0], source.load([2, 44, 32]))
 
     source, target = torch.ones(2, 3, 50, 48, device="cuda", dtype=getattr(torch, dtype))
-    boxes = [TensorDescriptor.from_tensor(each, [1, 8, 32]) for each in (source, target)]
+    width = min(32, 128 // source.element_size())
+    boxes = [TensorDescriptor.from_tensor(each, [1, 8, width]) for each in (source, target)]
     records, size = probed(move[1,], *boxes).records("dmat"), source.element_size()
     assert records[["kind", "addr", "nbytes", "rows", "pitch"]].values.tolist() == [
         ["load", source[2, 44, 32:].data_ptr(), 6 * 16 * size, 6, 48 * size],
-        ["store", target[1].data_ptr(), 8 * 32 * size, 8, 48 * size],
+        ["store", target[1].data_ptr(), 8 * width * size, 8, 48 * size],
     ]
 
 
