@@ -51,15 +51,15 @@ pitch: u64 = 0
 site: u32 = 0
 """This tracepoint's row in `Launch.sites`."""
 out: u64 = 0
-"""The bits of the instruction's result, extended with zeros. It exists only after."""
+"""The bits of the instruction's first operand, usually its result. It exists only after."""
 in1: u64 = 0
-"""The bits of the instruction's first source operand, extended with zeros."""
+"""The bits of the operand after `out`, such as the value of a store, extended with zeros."""
 in2: u64 = 0
-"""The bits of its second source operand."""
+"""The bits of the operand after `in1`."""
 in3: u64 = 0
-"""The bits of its third source operand."""
+"""The bits of the operand after `in2`."""
 in4: u64 = 0
-"""The bits of its fourth source operand."""
+"""The bits of the operand after `in3`."""
 predicate: bool = True
 """Whether the instruction's guard holds in this lane. Use it with `predicated=False`."""
 flops: u32 = 0

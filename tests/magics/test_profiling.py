@@ -80,7 +80,8 @@ def test_triton_kernels_can_be_defined(run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("-p dmta", "block_sched"),
+        ("-p dmta", "Did you mean 'dmat'?"),
+        ("-p nothing", "block_sched"),
         ("--prob dmat", "[--max-bytes SIZE]"),
         ("-o 2x", "variable name"),
         ("-o class", "variable name"),
