@@ -77,6 +77,9 @@ class Patterns:
             ]
         for base_name, product in choices:
             base, scaled = self._writer(base_name, step), self._scaled_index(product)
+            # Any other `mad` adds a term of its own, which is not the base.
+            if scaled and scaled[0].opcode == "mad" and scaled[0] is not step:
+                continue
             if not (base and scaled) or self._flow.repeats(base) or len(results(base)) != 1:
                 continue
             widening, index, scale = scaled

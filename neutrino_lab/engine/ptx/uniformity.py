@@ -37,6 +37,7 @@ class Uniformity:
         for instruction in flow.function.instructions:
             for name in instruction.names():
                 self._readers[register(name)].append(instruction)
+        for instruction in flow.function.instructions:
             if self._makes_invariant(instruction):
                 self._invariant.update(map(register, results(instruction)))
         self._pending = list(flow.function.instructions)
@@ -78,6 +79,12 @@ class Uniformity:
             and not instruction.guard
             and all(len(self._flow.writers[register(name)]) == 1 for name in results(instruction))
             and all(map(self.is_invariant, sources(instruction)))
+            # A lane that came around it has no value, and could be the one that records.
+            and all(
+                reader is instruction or self._flow.precedes(instruction, reader)
+                for name in results(instruction)
+                for reader in self._readers[register(name)]
+            )
         )
 
     def _visit(self, instruction: Instruction) -> None:
