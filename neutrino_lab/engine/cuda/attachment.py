@@ -46,9 +46,11 @@ class Attachment:
 
     def _take_idle_contexts(self) -> list[Context]:
         idle, current = [], self._hook.contexts.values()
-        contexts, _leftovers[:] = list(_leftovers), []
         alive = self._driver.active_contexts() | set(self._hook.contexts)
-        for context in (context for context in contexts if context.handle in alive):
+        contexts = [context for context in _leftovers if context.handle in alive]
+        # The driver cannot list the others, so they stay until a run meets them again.
+        _leftovers[:] = [context for context in _leftovers if context.handle not in alive]
+        for context in contexts:
             # A context that has failed, or was replaced, has nothing left to release.
             with contextlib.suppress(DriverError), self._driver.using(context.handle):
                 if self._driver.handle("cuCtxGetId", context.handle) != context.number:

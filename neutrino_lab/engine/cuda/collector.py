@@ -52,9 +52,8 @@ class Collector:
         driver = context.driver
         try:
             with driver.using(context.handle):
-                while not (is_done := wait_until(lambda: driver.is_done(event), seconds=0.05)):
-                    if self._is_stopped:
-                        break
+                while not ((is_done := driver.is_done(event)) or self._is_stopped):
+                    wait_until(lambda: driver.is_done(event), seconds=0.05)
                 driver.cuEventDestroy(event)
                 if is_done:
                     self._capture.collect(ticket)
