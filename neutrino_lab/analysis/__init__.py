@@ -4,6 +4,9 @@ from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
 from neutrino_lab.analysis.address_axis import AddressAxis
 from neutrino_lab.analysis.blocks import block_times
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
+from neutrino_lab.analysis.progress import progress
+from neutrino_lab.analysis.ranking import ranking
+from neutrino_lab.analysis.totals import totals
 
 __all__ = [
     "AddressAxis",
@@ -11,5 +14,8 @@ __all__ = [
     "PageAccesses",
     "block_times",
     "page_accesses",
+    "progress",
+    "ranking",
     "sm_frequency",
+    "totals",
 ]

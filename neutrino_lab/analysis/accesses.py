@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 
 from neutrino_lab.analysis.address_axis import AddressAxis
 from neutrino_lab.analysis.frequency import sm_frequency
+from neutrino_lab.analysis.meanings import AccessFields, access_fields
 from neutrino_lab.analysis.page_points import page_points
-from neutrino_lab.analysis.required import required_warps
+from neutrino_lab.analysis.required import required_schema
+from neutrino_lab.analysis.time_bases import TIME_BASES, TimeBase, event_times
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.attributes import sampling_attributes
 
-#: SM cycles since the warp started, or the GPU-wide timer since the first warp started.
-TimeBase = Literal["cycles", "timer"]
-TIME_BASES: tuple[TimeBase, ...] = get_args(TimeBase)
 Columns = dict[str, NDArray[Any]]
 
-_FIELDS = ("clock", "addr", "nbytes")
 _SECTOR_BYTES = 32
 _AUTOMATIC_PAGE_BYTES = (4096, 2048, 1024, 512, 256, 128, 64)
 _WANTED_PAGES = 256
@@ -43,14 +42,19 @@ class PageAccesses:
     """Points with the columns `cycles`, `timer`, `row` and `lanes`, in frames of bounded size.
 
     A point stands for the `lanes` lanes of one access that hit the page in `row` of `axis`.
-    `timer` is derived: it is the warp's start on that timer, plus `cycles` at `frequency`.
+    A copy counts as a lane for each 16 bytes. `timer` is derived: it is the warp's start on that
+    timer, plus `cycles` at `frequency`.
     """
 
-    def __init__(self, launch: Launch, page_bytes: int, cache_bytes: int) -> None:
-        self.launch = launch
+    def __init__(
+        self, launch: Launch, name: str, fields: AccessFields, page_bytes: int, cache_bytes: int
+    ) -> None:
+        self.launch, self.name, self.fields = launch, name, fields
         self.frequency = sm_frequency(launch)
         self.lane_count = 0
-        self._records = launch.warp_records("dmat")
+        self.has_copies = False
+        self._records = launch.warp_records(name)
+        self._unknown_by_run: dict[range, int] = {}
         self._page_bytes = page_bytes
         self._parts: list[_Part] = []
 
@@ -72,6 +76,11 @@ class PageAccesses:
         while kept:
             part, columns = kept.pop()
             part.points = self._frame(columns)
+
+    @property
+    def unknown_copies(self) -> int:
+        """The copies whose shape is unknown. They have no points."""
+        return sum(self._unknown_by_run.values())
 
     def end(self, time: TimeBase) -> int:
         """The first cycle or tick after the last access."""
@@ -100,49 +109,51 @@ class PageAccesses:
         if points:
             yield _merge(group)
 
-    def _batch_columns(self, blocks: range) -> Columns:
-        batch = self._records.decode(blocks, _FIELDS)
-        points = page_points(batch, self._page_bytes)
-        cycles = batch.fields["clock"]
-        ticks = np.rint(cycles / self.frequency.cycles_per_tick).astype(np.int64)
-        timer = self._records.warps.start_time[batch.position, batch.warp] + ticks
-        return {
-            "cycles": _narrow(cycles)[points.event],
-            "timer": _narrow(timer)[points.event],
-            "page": points.page,
-            "lanes": points.lanes,
-        }
+    def _batch_columns(self, run: range) -> Columns:
+        batch = self._records.decode(run, self.fields.names)
+        points, self._unknown_by_run[run] = page_points(batch, self.fields, self._page_bytes)
+        self.has_copies |= points.has_copies
+        times = event_times(batch, self.fields.clock, self._records.warps, self.frequency)
+        columns: Columns = {base: _narrow(values)[points.event] for base, values in times.items()}
+        return columns | {"page": points.page, "lanes": points.lanes}
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
         rows = _narrow(self.axis.rows(columns["page"]))
         times: Columns = {name: columns[name] for name in TIME_BASES}
-        return pd.DataFrame(times | {"row": rows, "lanes": columns["lanes"]}, copy=False)
+        frame = pd.DataFrame(times | {"row": rows, "lanes": columns["lanes"]}, copy=False)
+        frame.attrs.update(sampling_attributes(self.launch))
+        return frame
 
 
 def page_accesses(
-    launch: Launch, *, page_bytes: int | None = None, cache_bytes: int = 1 << 30
+    launch: Launch, name: str = "dmat", *, page_bytes: int | None = None, cache_bytes: int = 1 << 30
 ) -> PageAccesses:
-    """Which pages the launch's accesses hit, and when. Needs the probe `dmat`.
+    """Which pages the launch's accesses hit, and when: by `dmat`, or by a map like it.
 
     `page_bytes` is a power of two from 32. The default is 4096, or less for a launch that
     touches few such pages. Points beyond `cache_bytes` are decoded again whenever they are read.
     """
-    required_warps(launch, "dmat")
+    if (fields := access_fields(required_schema(launch, name))) is None:
+        raise TraceError(
+            f"Map '{name}' holds no accesses. Save nl.elapsed() in a warp-level map, with nl.addr "
+            "in a per_lane field."
+        )
     if page_bytes is None:
-        page_bytes = _automatic_page_bytes(launch)
+        page_bytes = _automatic_page_bytes(launch, name, fields)
     if not isinstance(page_bytes, int) or page_bytes < _SECTOR_BYTES or page_bytes.bit_count() > 1:
         raise TraceError(
             f"page_bytes must be a power of two from {_SECTOR_BYTES}, not {page_bytes!r}."
         )
-    return PageAccesses(launch, page_bytes, cache_bytes)
+    return PageAccesses(launch, name, fields, page_bytes, cache_bytes)
 
 
-def _automatic_page_bytes(launch: Launch) -> int:
+def _automatic_page_bytes(launch: Launch, name: str, fields: AccessFields) -> int:
     """The largest size that gives enough rows for a picture, judging by the first batch."""
-    batch = next(launch.batches("dmat", _FIELDS))
-    batch_count = launch.warp_records("dmat").shape[0] / len(batch.run)
+    batch = next(launch.batches(name, fields.names))
+    # Further blocks touch further pages, except in shared memory.
+    batch_count = 1 if fields.is_shared else len(launch.recorded_blocks) / len(batch.run)
     for size in _AUTOMATIC_PAGE_BYTES:
-        if len(pd.unique(page_points(batch, size).page)) * batch_count >= _WANTED_PAGES:
+        if len(pd.unique(page_points(batch, fields, size)[0].page)) * batch_count >= _WANTED_PAGES:
             return size
     return _SECTOR_BYTES
 

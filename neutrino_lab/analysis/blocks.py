@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from neutrino_lab.analysis.required import required_warps
+from neutrino_lab.analysis.required import required_schema
 from neutrino_lab.trace import Batch, Launch, Warps
 from neutrino_lab.trace.attributes import sampling_attributes
 
@@ -15,7 +15,8 @@ def block_times(launch: Launch) -> pd.DataFrame:
     its `sm`. `start_time` is on the GPU-wide timer. A block is left out if a warp of it left no
     record, as its end is then unknown.
     """
-    warps = required_warps(launch, "block_sched")
+    required_schema(launch, "block_sched")
+    warps = launch.warps("block_sched")
     batches = launch.batches("block_sched", ["start", "elapsed"])
     times = pd.concat([_batch_times(batch, warps) for batch in batches])
     times.attrs.update(sampling_attributes(launch))

@@ -1,6 +1,7 @@
 // The browser's end of bridge.py.
 
 const DEBOUNCE_MS = 10;
+const MAX_ENLARGED_PIXELS = 2 ** 24;
 
 // One BokehJS for the page, kept off window.Bokeh, which may be the user's and of another version.
 const libraries = (globalThis[Symbol.for("neutrino_lab.bokeh")] ??= new Map());
@@ -23,6 +24,7 @@ function applyTheme(doc, host, palettes) {
     axis_label_text_color: ink,
     major_label_text_color: ink,
     title_text_color: ink,
+    text_color: ink,
     axis_line_color: rule,
     major_tick_line_color: rule,
     outline_line_color: rule,
@@ -35,6 +37,27 @@ function applyTheme(doc, host, palettes) {
     const known = Object.entries(colours).filter(([name]) => name in model.properties);
     model.setv(Object.fromEntries(known));
   }
+}
+
+// Bokeh gives each cell of an image its nearest pixels, which draws bands where a cell is no whole
+// number of them. So cells are enlarged by a whole factor, and only the rest is blended.
+function blendCellEdges(context) {
+  const draw = context.drawImage.bind(context);
+  const enlarged = document.createElement("canvas");
+  const size = (cells, pixels) =>
+    cells * Math.max(Math.round(Math.abs(pixels * devicePixelRatio) / cells), 1);
+  context.drawImage = (image, ...box) => {
+    const [width, height] = [size(image.width, box[2]), size(image.height, box[3])];
+    // Just after a zoom, the old image can be far larger than the screen.
+    if (box.length !== 4 || !(width * height < MAX_ENLARGED_PIXELS)) return draw(image, ...box);
+    Object.assign(enlarged, { width, height });
+    const scratch = Object.assign(enlarged.getContext("2d"), { imageSmoothingEnabled: false });
+    scratch.drawImage(image, 0, 0, width, height);
+    context.save();
+    context.imageSmoothingEnabled = true;
+    draw(enlarged, ...box);
+    context.restore();
+  };
 }
 
 // One plot, and the kernel's session that counts its images.
@@ -61,7 +84,10 @@ class Session {
     const Bokeh = library(this.version, source);
     const { doc, root_id } = JSON.parse(item);
     this.views = await Bokeh.embed.embed_item({ doc, root_id }, this.element);
-    this.figure = this.views.roots.find((view) => view.model.id === root_id).model;
+    const view = this.views.roots.find((root) => root.model.id === root_id);
+    blendCellEdges(view.canvas_view.primary.ctx);
+    view.request_repaint();
+    this.figure = view.model;
     this.palettes = palettes;
     this.restyle();
     const { x_range, y_range, properties } = this.figure;

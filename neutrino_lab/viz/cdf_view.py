@@ -12,7 +12,8 @@ from neutrino_lab.analysis import block_times
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import sm_clock
 from neutrino_lab.trace.overview import counted
-from neutrino_lab.viz.view import LINE_COLOUR, RULE_COLOUR, format_ticks, plot_options
+from neutrino_lab.viz.view import GRID_OPTIONS, LINE_COLOUR, draw_grid, format_ticks, plot_options
+from neutrino_lab.viz.wording import with_caveats
 
 _SHARE_LABEL = "Blocks at most this long"
 _SHARE_LIMITS = (0, 1.04)
@@ -34,7 +35,7 @@ class CdfView:
 
     def __init__(self, launch: Launch) -> None:
         times = np.sort(block_times(launch)["cycles"].to_numpy())
-        clock = sm_clock(launch.route)
+        self._launch, clock = launch, sm_clock(launch.route)
         self._unit, self._time_label = clock.unit, f"Block time on the {clock.label}"
         self._times, self._shares = _steps(times)
         self._x_limits = (0, 1.03 * times.max(initial=1))
@@ -45,8 +46,9 @@ class CdfView:
                 f": fastest {times[0]:,}, median {times[(len(times) - 1) // 2]:,}, "
                 f"slowest {times[-1]:,} {clock.unit}"
             )
+        self.caption = with_caveats(self.caption, launch, "block_sched")
         if missing := len(launch.recorded_blocks) - len(times):
-            self.caption += f". Incomplete: no time for {counted(missing, 'block', 'blocks')}"
+            self.caption += f". No time for {counted(missing, 'block', 'blocks')}"
 
     def plot(self) -> Any:
         tooltips = [(self._unit, "@cycles{0,0}"), ("blocks", "@share{0.0%}")]
@@ -59,9 +61,8 @@ class CdfView:
             xlim=self._x_limits,
             ylim=_SHARE_LIMITS,
             hooks=[_format_axes],
-            show_grid=True,
-            gridstyle={"grid_line_color": RULE_COLOUR, "grid_line_alpha": 0.2},
-            **plot_options(self.height, tooltips),
+            **GRID_OPTIONS,
+            **plot_options(self._launch, self.height, tooltips),
         )
 
     def draw(self, axes: Axes) -> None:
@@ -69,7 +70,7 @@ class CdfView:
         axes.set(xlim=self._x_limits, ylim=_SHARE_LIMITS)
         axes.set(xlabel=self._time_label, ylabel=_SHARE_LABEL)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(color=RULE_COLOUR, alpha=0.2)
+        draw_grid(axes)
 
 
 def _format_axes(plot: Any, curve: Any) -> None:

@@ -1,40 +1,36 @@
-"""The explorer's widgets: a launch chooser, a time-base switch, and the pictures."""
+"""The explorer's widgets: a launch chooser, a time-base switch, and the pictures and tables."""
 
 from collections.abc import Sequence
-from html import escape
+from pathlib import Path
 
 import ipywidgets
 
-from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
-from neutrino_lab.errors import NeutrinoError
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import global_timer, sm_clock
 from neutrino_lab.viz.bridge import Bridge
-from neutrino_lab.viz.cdf_view import CdfView
-from neutrino_lab.viz.dmat_view import DmatView
+from neutrino_lab.viz.contents import Contents, Part
+from neutrino_lab.viz.markup import heading, inert
 from neutrino_lab.viz.overview import duration_text
-from neutrino_lab.viz.view import View
+from neutrino_lab.viz.table import Table
 from neutrino_lab.viz.wording import shortened
 
-#: The maps that have a picture, in the order shown.
-PICTURED_MAPS = ("dmat", "block_sched")
+_STYLE = Path(__file__).with_name("dashboard.css").read_text(encoding="utf-8")
 
 
 class Dashboard:
-    """`launches` are the choices, each with its index in the trace. `views` are those shown."""
+    """`launches` are the choices, each with its index in the trace. It opens on `contents`."""
 
-    def __init__(self, launches: Sequence[tuple[int, Launch]], first: int) -> None:
+    def __init__(self, launches: Sequence[tuple[int, Launch]], contents: Contents) -> None:
         self._launches = dict(launches)
-        self._accesses: PageAccesses | None = None
-        self.views: dict[str, View] = {}
+        self.contents = contents
 
         self.chooser = ipywidgets.Dropdown(
             options=[(_launch_label(index, launch), index) for index, launch in launches],
-            value=first,
+            value=next(index for index, launch in launches if launch is contents.launch),
             tooltip="The launch to show",
             layout={"flex": "1 1 180px", "max_width": "480px", "margin": "0"},
         )
-        route = self.launch.route
+        route = contents.launch.route
         self.time_base = ipywidgets.ToggleButtons(
             options=[(sm_clock(route).name, "cycles"), (global_timer(route).name, "timer")],
             tooltips=[
@@ -43,60 +39,68 @@ class Dashboard:
             ],
             style={"button_width": "104px"},
         )
-        hint = ipywidgets.Label("Drag or Ctrl+scroll to zoom").add_class("neutrino-hint")
+        self._hint = ipywidgets.Label("Drag or Ctrl+scroll to zoom").add_class("neutrino-hint")
         self._controls = ipywidgets.HBox(
-            [self.chooser, self.time_base, hint], layout={"flex_flow": "row wrap"}
+            [self.chooser, self.time_base, self._hint], layout={"flex_flow": "row wrap"}
         )
-        self._problem = ipywidgets.HTML()
-        self._headings = {name: ipywidgets.HTML() for name in PICTURED_MAPS}
-        self._bridges = {name: Bridge() for name in PICTURED_MAPS}
+        css = _STYLE + _hiding_rule(len(contents.parts))
+        self._style = ipywidgets.HTML(f"<style>{css}</style>", layout={"display": "none"})
+        self._problem = ipywidgets.HTML().add_class("neutrino-problem")
+        # The next launch's parts take the same places, so that the page does not jump.
+        self._texts: list[ipywidgets.HTML] = []
+        self._bridges: dict[int, Bridge] = {}
+        self._shown: list[Part] = []
         self.widget = ipywidgets.VBox().add_class("neutrino-explorer")
+        self.widget.add_class(f"neutrino-stills-{len(contents.parts)}")
 
-        self._show(PICTURED_MAPS)
-        self.widget.add_class(f"neutrino-stills-{len(self.views)}")
-        self.chooser.observe(lambda _: self._show(PICTURED_MAPS), "value")
-        self.time_base.observe(lambda _: self._show(["dmat"]), "value")
-
-    @property
-    def launch(self) -> Launch:
-        return self._launches[self.chooser.value]
+        self._show()
+        self.chooser.observe(self._change_launch, "value")
+        self.time_base.observe(self._change_time, "value")
 
     def close(self) -> None:
         """ipywidgets keeps each widget alive, with its layout and style, until it is closed."""
-        parts = [self.widget, self._controls, *self._controls.children, self._problem]
-        for widget in [*parts, *self._headings.values(), *self._bridges.values()]:
+        parts = [self.widget, self._controls, *self._controls.children, self._style, self._problem]
+        for widget in [*parts, *self._texts, *self._bridges.values()]:
             for part in (widget.layout, getattr(widget, "style", None), widget):
                 if isinstance(part, ipywidgets.Widget):
                     part.close()
 
-    def _show(self, names: Sequence[str]) -> None:
-        problems = []
-        for name in names:
-            self.views.pop(name, None)
-            if name not in self.launch.maps:
-                continue
-            try:
-                self.views[name] = view = self._view(name)
-            except NeutrinoError as error:
-                problems.append(escape(str(error)))
-                continue
-            self._headings[name].value = f"<b>{view.title}</b> &ensp;{escape(view.caption)}"
-            self._bridges[name].show(view.plot)
-        self._problem.value = "<br>".join(problems)
-        self.time_base.layout.display = None if "dmat" in self.views else "none"
-        shown = [name for name in PICTURED_MAPS if name in self.views]
-        self.widget.children = [
-            self._controls,
-            *([self._problem.add_class("neutrino-problem")] if problems else []),
-            *(part for name in shown for part in (self._headings[name], self._bridges[name])),
-        ]
+    def _change_launch(self, _: object) -> None:
+        self.contents = Contents(self._launches[self.chooser.value], self.time_base.value)
+        self._show()
 
-    def _view(self, name: str) -> View:
-        if name == "block_sched":
-            return CdfView(self.launch)
-        if self._accesses is None or self._accesses.launch is not self.launch:
-            self._accesses = page_accesses(self.launch)
-        return DmatView(self._accesses, self.time_base.value)
+    def _change_time(self, _: object) -> None:
+        self.contents.set_time(self.time_base.value)
+        self._show()
+
+    def _show(self) -> None:
+        contents = self.contents
+        self.time_base.layout.display = None if contents.has_time else "none"
+        self._hint.layout.display = None if contents.views else "none"
+        self._problem.value = "<br>".join(map(inert, contents.problems))
+        self._texts += (ipywidgets.HTML() for _ in contents.parts[len(self._texts) :])
+        children = [self._controls, *([self._problem] if contents.problems else [])]
+        for index, (part, text) in enumerate(zip(contents.parts, self._texts, strict=False)):
+            children.append(text)
+            # A picture says when it is live. Without one, there is nothing to wait for.
+            (text.remove_class if contents.views else text.add_class)("neutrino-live")
+            if isinstance(part, Table):
+                text.value = part.html()
+                continue
+            text.value = heading(part.title, part.caption)
+            if index not in self._bridges:
+                self._bridges[index] = Bridge()
+            if part not in self._shown:
+                self._bridges[index].show(part.plot)
+            children.append(self._bridges[index])
+        self._shown = list(contents.parts)
+        self.widget.children = [*children, self._style]
+
+
+def _hiding_rule(stills: int) -> str:
+    """The explorer's stills are the outputs that follow it. They make way while it is live."""
+    explorer = f".jp-OutputArea-child:has(.neutrino-stills-{stills} .neutrino-live)"
+    return "".join(f"{explorer}{' + *' * n} {{ display: none; }}" for n in range(1, stills + 1))
 
 
 def _launch_label(index: int, launch: Launch) -> str:

@@ -9,24 +9,27 @@ from bokeh.models import FixedTicker
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm
 
-from neutrino_lab.analysis.accesses import TIME_BASES, PageAccesses, TimeBase, page_accesses
-from neutrino_lab.errors import TraceError
+from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
+from neutrino_lab.analysis.page_points import PIECE_BYTES
+from neutrino_lab.analysis.time_bases import TimeBase, check_time_base
 from neutrino_lab.trace import Launch
-from neutrino_lab.trace.clocks import global_timer, sm_clock
 from neutrino_lab.trace.overview import counted
 from neutrino_lab.viz.address_ticks import fold_rows, label_addresses, tick_rows
 from neutrino_lab.viz.raster import Cells, Raster, rasterize
+from neutrino_lab.viz.time_axis import TimeAxis
 from neutrino_lab.viz.view import LIGHT_PALETTE, RULE_COLOUR, format_ticks, plot_options
-from neutrino_lab.viz.wording import binary_size
+from neutrino_lab.viz.wording import binary_size, with_caveats
 
 Interval = tuple[float, float]
 
-_ADDRESS_LABEL = "Address (untouched memory left out)"
+_BUILT_IN = ("dmat", "smem_access")
 # The area inside the axes, until the browser reports it.
 _FRAME_WIDTH, _FRAME_HEIGHT = 640, 360
 
 
-def dmat(launch: Launch, *, time: TimeBase = "cycles", page_bytes: int | None = None) -> Any:
+def dmat(
+    launch: Launch, name: str = "dmat", *, time: TimeBase = "cycles", page_bytes: int | None = None
+) -> Any:
     """The launch's memory accesses over time, as a `hv.DynamicMap` of `hv.Image`.
 
     Each cell holds the number of lane accesses in it, counted again at every zoom.
@@ -35,43 +38,41 @@ def dmat(launch: Launch, *, time: TimeBase = "cycles", page_bytes: int | None = 
     ----------
     launch
         A launch under the probe `dmat`.
+    name
+        Another map of accesses, such as "smem_access".
     time
         "cycles" is the SM clock since each warp started, which shows the algorithm. "timer" is
         the GPU-wide timer, which shows the load on memory.
     page_bytes
         The memory in a row: a power of two from 32. By default 4096, or less for a small launch.
     """
-    if time not in TIME_BASES:
-        raise TraceError(f"time must be {' or '.join(map(repr, TIME_BASES))}, not {time!r}.")
-    return DmatView(page_accesses(launch, page_bytes=page_bytes), time).plot()
+    check_time_base(time)
+    return DmatView(page_accesses(launch, name, page_bytes=page_bytes), time).plot()
 
 
 class DmatView:
-    title = "Memory accesses over time"
     height = 440
 
     def __init__(self, accesses: PageAccesses, time: TimeBase) -> None:
         self._accesses, self._time, self._axis = accesses, time, accesses.axis
         self._last: tuple[tuple[Cells, Cells], Raster] | None = None
-        route, frequency = accesses.launch.route, accesses.frequency
-        clock = sm_clock(route) if time == "cycles" else global_timer(route)
-        self._tick_unit = clock.unit.split()[0]
-        self._ticks_per_unit = 1000 if clock.unit == "ns" else 1
-        self._unit = "µs" if clock.unit == "ns" else clock.unit
-        started = "each warp" if time == "cycles" else "the first warp"
-        self._time_label = f"{clock.name}, {self._unit} since {started} started"
-        if time == "timer" and frequency.source != "steps":
-            self._time_label += (
-                f" (derived from cycles at the {frequency.source} "
-                f"{frequency.cycles_per_tick:.2f} GHz)"
-            )
-        self._x_limits = _padded(max(accesses.end(time), 1) / self._ticks_per_unit)
+        self._clock = TimeAxis(time, accesses.launch.route, accesses.frequency)
+        self._x_limits = _padded(max(accesses.end(time), 1) / self._clock.ticks_per_unit)
         self._y_limits = _padded(max(self._axis.row_count, 1))
+        is_shared = accesses.fields.is_shared
+        place = "Offset in shared memory" if is_shared else "Address"
+        self._address_label = f"{place} (untouched memory left out)"
 
-        self.caption = counted(accesses.lane_count, "lane access", "lane accesses")
-        self.caption += f", in pages of {binary_size(self._axis.page_bytes)}"
-        if dropped := accesses.launch.maps["dmat"].dropped:
-            self.caption += f". Incomplete: {counted(dropped, 'record', 'records')} dropped"
+        self.title = f"{'Shared memory' if is_shared else 'Memory'} accesses over time"
+        if accesses.name not in _BUILT_IN:
+            self.title += f" ({accesses.name})"
+        caption = counted(accesses.lane_count, "lane access", "lane accesses")
+        caption += f", in pages of {binary_size(self._axis.page_bytes)}"
+        if accesses.has_copies:
+            caption += f". A copy counts as one for each {PIECE_BYTES} B"
+        if unknown := accesses.unknown_copies:
+            caption += f". Not drawn: {counted(unknown, 'copy', 'copies')} of unknown shape"
+        self.caption = with_caveats(caption, accesses.launch, accesses.name)
 
     def plot(self) -> Any:
         return hv.DynamicMap(self._image, streams=[hv.streams.RangeXY(), hv.streams.PlotSize()])
@@ -79,12 +80,17 @@ class DmatView:
     def draw(self, axes: Axes) -> None:
         raster = self._raster(self._x_limits, self._y_limits, _FRAME_WIDTH, _FRAME_HEIGHT)
         left, bottom, right, top = self._bounds(raster)
+        # A cell is no whole number of pixels, and the nearest pixel would draw bands. So cells
+        # are enlarged by a whole factor and only the rest is blended, as in bridge.js.
+        pixels_per_cell = np.divide(axes.bbox.size[::-1], raster.counts.shape)
+        factors = np.maximum(np.round(pixels_per_cell), 1).astype(int)
         image = axes.imshow(
-            np.ma.masked_equal(raster.counts, 0),
+            np.ma.masked_equal(np.kron(raster.counts, np.ones(factors)), 0),
             ListedColormap(LIGHT_PALETTE),
             LogNorm(*_colour_limits(raster)),
             aspect="auto",
-            interpolation="nearest",
+            interpolation="bilinear",
+            interpolation_stage="rgba",
             origin="lower",
             extent=(left, right, bottom, top),
         )
@@ -92,7 +98,7 @@ class DmatView:
         axes.set_yticks(rows, map(hex, self._axis.addresses(rows).tolist()), family="monospace")
         axes.hlines(fold_rows(self._axis), *self._x_limits, RULE_COLOUR, linewidth=0.8)
         axes.set(xlim=self._x_limits, ylim=self._y_limits)
-        axes.set(xlabel=self._time_label, ylabel=_ADDRESS_LABEL)
+        axes.set(xlabel=self._clock.label, ylabel=self._address_label)
         bar = axes.figure.colorbar(image, label=self._count_label(raster), aspect=32, pad=0.015)
         bar.ax.yaxis.set_major_formatter("{x:,.10g}")
         bar.minorticks_off()
@@ -110,7 +116,7 @@ class DmatView:
         raster = self._raster(x_range, y_range, width or _FRAME_WIDTH, height or _FRAME_HEIGHT)
         image = hv.Image(
             raster.counts[::-1],
-            kdims=[(self._time, self._time_label), ("row", _ADDRESS_LABEL)],
+            kdims=[(self._time, self._clock.label), ("row", self._address_label)],
             vdims=[("accesses", self._count_label(raster))],
             bounds=self._bounds(raster),
         )
@@ -118,11 +124,11 @@ class DmatView:
         hooks = [
             partial(_label_colours, _colour_ticks(raster)),
             partial(label_addresses, self._axis, y_range),
-            partial(_set_up_zoom, self._x_limits, self._y_limits, 1 / self._ticks_per_unit),
+            partial(_set_up_zoom, self._x_limits, self._y_limits, 1 / self._clock.ticks_per_unit),
         ]
         tooltips = [
             ("page", "$y{custom}"),
-            (self._unit, "$x{0,0.[000]}" if self._ticks_per_unit > 1 else "$x{0,0}"),
+            self._clock.tooltip,
             ("lane accesses", "@image{0,0}"),
         ]
         return image.opts(
@@ -135,11 +141,11 @@ class DmatView:
             colorbar=True,
             colorbar_opts={"width": 12, "title_standoff": 8, "title_text_font_style": "normal"},
             hooks=hooks,
-            **plot_options(self.height, tooltips),
+            **plot_options(self._accesses.launch, self.height, tooltips),
         )
 
     def _raster(self, x_range: Interval, y_range: Interval, width: int, height: int) -> Raster:
-        start, end = sorted(x * self._ticks_per_unit for x in x_range)
+        start, end = sorted(x * self._clock.ticks_per_unit for x in x_range)
         grid = Cells.covering(start, end, width), Cells.covering(min(y_range), max(y_range), height)
         # The still, the first live picture and its fit to the browser often share their grid.
         if self._last is None or self._last[0] != grid:
@@ -147,13 +153,13 @@ class DmatView:
         return self._last[1]
 
     def _bounds(self, raster: Raster) -> tuple[float, float, float, float]:
-        times, rows, scale = raster.times, raster.rows, self._ticks_per_unit
+        times, rows, scale = raster.times, raster.rows, self._clock.ticks_per_unit
         return times.start / scale, rows.start, times.stop / scale, rows.stop
 
     def _count_label(self, raster: Raster) -> str:
         memory = binary_size(raster.rows.step * self._axis.page_bytes)
-        singular = self._tick_unit if self._tick_unit == "ns" else self._tick_unit[:-1]
-        duration = counted(raster.times.step, singular, self._tick_unit)
+        unit = self._clock.tick_unit
+        duration = counted(raster.times.step, unit if unit == "ns" else unit[:-1], unit)
         return f"Lane accesses per {memory} × {duration}"
 
 

@@ -3,16 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
-from pathlib import Path
 
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.metadata import Dim3
 from neutrino_lab.trace.overview import counted, dimensions, kernel_names, losses, status
+from neutrino_lab.viz.markup import aligned, inert, styled
 from neutrino_lab.viz.wording import shortened
 
 _HEADINGS = ("Kernel", "Launches", "Grid", "Block", "Time", "Status")
-_STYLE = Path(__file__).with_name("overview.css").read_text(encoding="utf-8")
 # A cell can launch thousands of kernels, and C++ names run to thousands of characters.
 _MAX_ROWS_PER_STATUS = 12
 _MAX_NAME = 160
@@ -44,23 +42,21 @@ class Overview:
             self._notes.append(f"Filtered out: {kernel_names(filtered)}.")
 
     def html(self) -> str:
-        lead, *details = map(_inert, self._headline)
+        lead, *details = map(inert, self._headline)
         parts = [f"<p>{' · '.join([f'<b>{lead}</b>', *details])}</p>"]
         if self._rows:
             head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
             body = "".join(map(_row_html, self._rows))
             parts.append(f"<table><thead><tr>{head}</tr></thead>{body}</table>")
-        parts += (f'<p class="neutrino-note">{_inert(note)}</p>' for note in self._notes)
-        classes = "neutrino-overview tex2jax_ignore mathjax_ignore"
-        return f'<style>{_STYLE}</style><div class="{classes}">{"".join(parts)}</div>'
+        parts += (f'<p class="neutrino-note">{inert(note)}</p>' for note in self._notes)
+        return styled("neutrino-overview", "".join(parts))
 
     def text(self) -> str:
         rows = [_Row(_HEADINGS, []), *self._rows] if self._rows else []
         table = [(shortened(row.cells[0], 48), *row.cells[1:]) for row in rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [" · ".join(self._headline)]
-        for row, cells in zip(rows, table, strict=True):
-            lines.append("  ".join(map(str.ljust, cells, widths)).rstrip())
+        for row, line in zip(rows, aligned(table, str.ljust), strict=True):
+            lines.append(line.rstrip())
             lines += (f"    {remark}" for remark in row.remarks)
         return "\n".join(lines + self._notes)
 
@@ -121,15 +117,10 @@ def _shape(dims: Dim3 | None) -> str:
 
 
 def _row_html(row: _Row) -> str:
-    name, *figures = map(_inert, row.cells)
+    name, *figures = map(inert, row.cells)
     cells = "".join(f"<td>{cell}</td>" for cell in (f"<code>{name}</code>", *figures))
     remarks = "".join(
-        f'<tr><td class="neutrino-remark" colspan="{len(_HEADINGS)}">{_inert(remark)}</td></tr>'
+        f'<tr><td class="neutrino-remark" colspan="{len(_HEADINGS)}">{inert(remark)}</td></tr>'
         for remark in row.remarks
     )
     return f"<tbody><tr>{cells}</tr>{remarks}</tbody>"
-
-
-def _inert(text: str) -> str:
-    # MathJax pairs dollar signs only within one element, and not every viewer heeds its class.
-    return escape(text).replace("$", "<span>$</span>")

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from neutrino_lab.analysis.accesses import PageAccesses, TimeBase
+from neutrino_lab.analysis.accesses import PageAccesses
+from neutrino_lab.analysis.time_bases import TimeBase
 
 # The browser would leave out cells that are smaller than a pixel.
 _MIN_CELL_PIXELS = 1.25

@@ -1,5 +1,37 @@
 """Quantities as text."""
 
+import math
+from numbers import Integral
+
+from neutrino_lab.trace import Launch
+from neutrino_lab.trace.overview import counted, sampling
+
+_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+
+
+def number(value: float | None) -> str:
+    """Integers in full. Other numbers keep three digits, and all those before the point."""
+    if value is None or value != value:
+        return "–"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e18 else f"{value:.3g}"
+
+
+def with_prefix(value: float, unit: str) -> str:
+    power = min(int(math.log10(max(abs(value), 1))) // 3, len(_PREFIXES) - 1)
+    return f"{number(value / 1000**power)} {_PREFIXES[power]}{unit}"
+
+
+def with_caveats(caption: str, launch: Launch, name: str) -> str:
+    """Add what the map does not cover: other blocks, and dropped records."""
+    if launch.sample > 1:
+        caption += f". Sampled: {sampling(launch)}"
+    if dropped := (records := launch.map(name)).dropped:
+        fate = "overwritten" if records.schema.type == "ring" else "dropped"
+        caption += f". Incomplete: {counted(dropped, 'record', 'records')} {fate}"
+    return caption
+
 
 def binary_size(nbytes: int) -> str:
     """The size in the largest unit that states it exactly."""

@@ -59,11 +59,13 @@ class Picture:
         self._host.evaluate("(host) => host.scrollIntoView({block: 'center'})")
         return eventually(self._page, accepted)
 
+    def pixels(self) -> NDArray[np.uint8]:
+        shot = self._page.screenshot(clip=self.state()["frame"])
+        return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
+
     def ink(self) -> NDArray[np.bool_]:
         """Which pixels inside the axes are coloured rather than grey, with row 0 at the bottom."""
-        shot = self._page.screenshot(clip=self.state()["frame"])
-        pixels = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
-        return np.ptp(pixels, axis=2)[::-1] > 40
+        return np.ptp(self.pixels(), axis=2)[::-1] > 40
 
     def point_at(self, x: float, y: float) -> None:
         frame = self.state()["frame"]

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.browser.jupyterlab import eventually
 from tests.magics.cells import INCREMENT, LAUNCH, SETUP
+from tests.viz.stripes import assert_even
 
 pytestmark = pytest.mark.browser
 
@@ -27,8 +28,10 @@ PROFILE = f"%%neutrino -p dmat -p block_sched\n{LAUNCH}"
 OWN_PLOT = """import holoviews as hv
 hv.extension("bokeh", inline=True)
 hv.Curve([0, 1]).opts(color="red", line_width=20)"""
-CELLS = [SETUP, INCREMENT, PROFILE, DIAGONAL, OWN_PLOT]
-MAGIC, TRACE, OWN = 2, 3, 4
+TABLES = f"%%neutrino -p inst_count\n{LAUNCH}\nclear[1, 32](x)"
+STRIPES = "from tests.viz.stripes import striped_launch\nlab.Trace([striped_launch()])"
+CELLS = [SETUP, INCREMENT, PROFILE, DIAGONAL, OWN_PLOT, TABLES, STRIPES]
+MAGIC, TRACE, OWN, FIGURES, STRIPED = 2, 3, 4, 5, 6
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +130,24 @@ def test_names_and_reasons_stay_text(notebook):
     expect(notebook.cell(TRACE).locator("mjx-container, img[src=x]")).to_have_count(0)
 
 
+def test_tables_follow_the_chooser_and_replace_their_stills(started):
+    started.run(FIGURES)
+    cell = started.cell(FIGURES)
+    shown = cell.locator(".neutrino-figures:visible")
+    expect(cell.locator(".neutrino-figures")).to_have_count(2)
+    expect(shown).to_have_count(1)
+    expect(shown).to_contain_text("int i = blockIdx.x")
+    cell.get_by_role("combobox").select_option(index=1)
+    expect(shown).to_contain_text("void clear(")
+
+
+def test_even_stripes_are_drawn_without_bands(started):
+    started.run(STRIPED)
+    picture = started.picture(STRIPED)
+    eventually(started.page, lambda: picture.ink().any())
+    assert_even(picture.pixels())
+
+
 def test_running_a_cell_again_frees_its_explorer(started):
     widgets = "__import__('ipywidgets').widgets.widget._instances.values()"
     count = f"[type(widget).__name__ for widget in {widgets}].count('Bridge')"
@@ -142,7 +163,7 @@ def test_stills_show_in_the_saved_notebook_when_it_is_untrusted(notebook, open_n
     notebook.picture(TRACE)
     saved = notebook.save().cells
     assert max(len(str(cell)) for cell in saved) < 300_000
-    png = base64.b64decode(saved[TRACE].outputs[-1].data["image/png"])
+    png = base64.b64decode(saved[TRACE].outputs[-2].data["image/png"])
     assert np.ptp(np.asarray(Image.open(io.BytesIO(png)).convert("RGB")), axis=2).max() > 40
 
     for cell in saved:
@@ -151,6 +172,7 @@ def test_stills_show_in_the_saved_notebook_when_it_is_untrusted(notebook, open_n
     expect(copy.cell(0).locator("img:visible")).to_have_count(2)
     expect(copy.cell(1).locator("img:visible")).to_have_count(1)
     assert copy.cell(1).locator(".neutrino-overview").inner_text().count(HOSTILE) == 2
+    expect(copy.cell(0).locator("td:visible", has_text="x[i] += 1")).not_to_have_count(0)
     copy.page.close()
 
 

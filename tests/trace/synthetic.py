@@ -72,6 +72,14 @@ DMAT = MapSchema(
         Field("nbytes", Type.U32, True, Unit.BYTES),
     ),
 )
+DMAT_WITH_SHAPES = replace(
+    DMAT,
+    fields=(
+        *DMAT.fields,
+        Field("rows", Type.U32, False),
+        Field("pitch", Type.U64, False, Unit.BYTES),
+    ),
+)
 BLOCK_SCHED = MapSchema(
     "block_sched",
     "warp",
@@ -115,6 +123,11 @@ def access(
         addr = [addr + lane * int(np.max(nbytes)) for lane in range(LANES)]
     scalars = {"clock": clock, "site": site, "kind": ACCESS_KINDS.index(kind)}
     return scalars | {"addr": addr, "nbytes": nbytes, "mask": mask}
+
+
+def copy(clock: int, addr: int, nbytes: int, rows: int = 1, pitch: int = 0, mask: int = 1) -> Event:
+    """An event of DMAT_WITH_SHAPES."""
+    return {**access(clock, addr, nbytes=nbytes, mask=mask), "rows": rows, "pitch": pitch}
 
 
 def encode(

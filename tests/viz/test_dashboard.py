@@ -12,10 +12,12 @@ from PIL import Image
 
 from neutrino_lab.analysis import page_accesses
 from neutrino_lab.viz.bridge import Bridge
+from neutrino_lab.viz.contents import Contents
 from neutrino_lab.viz.dashboard import Dashboard
 from neutrino_lab.viz.dmat_view import DmatView
 from neutrino_lab.viz.still import still_png
 from tests.trace.synthetic import MATRICES, access, block_sched_launch, dmat_launch
+from tests.viz.stripes import assert_even, striped_launch
 
 A = MATRICES[0]
 
@@ -40,12 +42,16 @@ def two_accesses():
     return dmat_launch([[[access(10, A), access(5000, A + 128, mask=0b111)]]])
 
 
+def dashboard_of(*launches):
+    return Dashboard(list(enumerate(launches)), Contents(launches[0]))
+
+
 def bridges_of(dashboard):
     return [child for child in dashboard.widget.children if isinstance(child, Bridge)]
 
 
 def test_each_view_of_a_picture_zooms_on_its_own():
-    (bridge,) = bridges_of(Dashboard([(0, two_accesses())], 0))
+    (bridge,) = bridges_of(dashboard_of(two_accesses()))
     _, (library,) = exchange(bridge, type="open", session="a", has_library=False)
     assert b"Bokeh" in library
     assert not exchange(bridge, type="open", session="b", has_library=True)[1]
@@ -56,12 +62,12 @@ def test_each_view_of_a_picture_zooms_on_its_own():
 
 def test_the_pictures_follow_the_chosen_launch():
     launches = [two_accesses(), block_sched_launch([[0]], [[70]], [[0]])]
-    dashboard = Dashboard(list(enumerate(launches)), 0)
-    assert [view.caption for view in dashboard.views.values()] == [
+    dashboard = dashboard_of(*launches)
+    assert [view.caption for view in dashboard.contents.views] == [
         "35 lane accesses, in pages of 32 B"
     ]
     dashboard.chooser.value = 1
-    assert [view.caption for view in dashboard.views.values()] == [
+    assert [view.caption for view in dashboard.contents.views] == [
         "1 block: fastest 70, median 70, slowest 70 cycles"
     ]
     assert len(bridges_of(dashboard)) == 1
@@ -75,20 +81,25 @@ def test_a_picture_says_when_records_are_missing():
 def test_damaged_records_get_a_message_in_place_of_their_picture():
     launch = two_accesses()
     launch.maps["dmat"].streams.cells[1:] = 0
-    _, problem = Dashboard([(0, launch)], 0).widget.children
+    _, problem, _ = dashboard_of(launch).widget.children
     assert "damaged" in problem.value
 
 
 def test_closing_frees_every_widget_and_the_launch():
     widgets_before = set(ipywidgets.widgets.widget._instances)
     launch = two_accesses()
-    dashboard, alive = Dashboard([(0, launch)], 0), weakref.ref(launch)
+    dashboard, alive = dashboard_of(launch), weakref.ref(launch)
     exchange(bridges_of(dashboard)[0], type="open", session="a", has_library=True)
     dashboard.close()
     del dashboard, launch
     gc.collect()
     assert alive() is None
     assert set(ipywidgets.widgets.widget._instances) == widgets_before
+
+
+def test_a_still_draws_even_stripes_without_bands():
+    png = still_png(DmatView(page_accesses(striped_launch()), "cycles"), "stripes")
+    assert_even(np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))[40:436, 130:810])
 
 
 @pytest.mark.parametrize("events", [0, 12_000])

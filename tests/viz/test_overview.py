@@ -8,7 +8,7 @@ HOSTILE = "f<a & b>$x$ $$y$$</script><img src=x>"
 
 
 def text_of(*launches, notes=()):
-    return repr(lab.explore(lab.Trace(launches, notes)))
+    return Overview(lab.Trace(launches, notes)).text()
 
 
 def test_it_lists_what_ran_what_was_lost_and_the_remedies():
@@ -47,10 +47,9 @@ def test_the_cpu_executor_counts_steps():
     assert "5,000 steps with probe" in text_of(dmat_launch([[[]]], **ON_CPU))
 
 
-def test_a_map_without_a_picture_says_how_to_read_it():
+def test_a_capped_map_names_its_cap():
     schema = type(DMAT)("latency", "warp", 4, DMAT.fields)
     text = text_of(dmat_launch([[[]]]), launch_of(encode(schema, [[[]]], dropped=6), kernel="k"))
-    assert "Map 'latency' has no picture. Read it with trace[1]['latency']." in text
     assert "dropped 6 records. Raise its cap of 4" in text
 
 

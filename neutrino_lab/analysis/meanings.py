@@ -1,0 +1,55 @@
+"""What a map is about, judging by the units of its fields. Any probe's map can be asked."""
+
+from typing import NamedTuple
+
+from neutrino_lab.probes.schema import Field, MapSchema, Unit
+
+_LABELS = (Unit.SITE, Unit.REGION, Unit.KIND)
+_AMOUNTS = {Unit.NONE, Unit.BYTES, Unit.FLOPS, Unit.CYCLES, Unit.NANOSECONDS}
+
+
+class AccessFields(NamedTuple):
+    """The names of the fields that describe a memory access. Shared addresses have 32 bits."""
+
+    clock: str
+    address: str
+    size: str | None
+    has_shape: bool
+    is_shared: bool
+
+    @property
+    def names(self) -> list[str]:
+        optional = ([self.size] if self.size else []) + ["rows", "pitch"] * self.has_shape
+        return [self.clock, self.address, *optional]
+
+
+def clock_field(schema: MapSchema) -> str | None:
+    """The field that says when each event happened, in cycles since its warp started."""
+    timed = (f.name for f in schema.fields if f.unit is Unit.ELAPSED and not f.per_lane)
+    return None if schema.type == "hash" else next(timed, None)
+
+
+def access_fields(schema: MapSchema) -> AccessFields | None:
+    """None unless each event has a time, and an address for each lane."""
+    per_lane = [field for field in schema.fields if field.per_lane]
+    # An address loses its unit when it is narrowed to 32 bits.
+    address = next((f for f in per_lane if f.unit is Unit.ADDRESS or f.name == "addr"), None)
+    if address is None or address.type.is_float or (clock := clock_field(schema)) is None:
+        return None
+    size = next((field.name for field in per_lane if field.unit is Unit.BYTES), None)
+    per_event = {field.name for field in schema.fields if not field.per_lane}
+    has_shape = size is not None and per_event >= {"rows", "pitch"}
+    return AccessFields(clock, address.name, size, has_shape, address.type.bits == 32)
+
+
+def label_field(schema: MapSchema) -> Field | None:
+    """The field to group an array's or a ring's records by: a site, else a region, else a kind."""
+    whole = [field for field in schema.fields if schema.level == "thread" or not field.per_lane]
+    return next((field for unit in _LABELS for field in whole if field.unit is unit), None)
+
+
+def amount_fields(schema: MapSchema) -> list[Field]:
+    """The fields that can be added up, unlike readings, addresses, labels and a copy's shape."""
+    access = access_fields(schema)
+    places = set(access.names) - {access.size} if access else set()
+    return [field for field in schema.fields if field.unit in _AMOUNTS and field.name not in places]
