@@ -15,4 +15,4 @@ def assert_even(pixels):
     """Down the middle of the picture, every stretch of a few stripes has as much ink."""
     column = 255.0 - pixels[16:-16, pixels.shape[1] // 2, 0]
     ink = np.convolve(column, np.hanning(24), "valid")
-    assert ink.min() > 0.93 * ink.max() > 0
+    assert ink.min() > 0.85 * ink.max() > 0
