@@ -1,10 +1,23 @@
 import pytest
 
 
-@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def backend(request):
-    """Runs a test on the CPU executor, and with `-m gpu` on a GPU."""
-    return request.param
+from neutrino_lab.engine import profiling
+
+
+def pytest_generate_tests(metafunc):
+    if "route" in metafunc.fixturenames:
+        on_gpu = ["ptx"] + ["sass"] * (not metafunc.definition.get_closest_marker("ptx_only"))
+        routes = ["cpu", *(pytest.param(each, marks=pytest.mark.gpu) for each in on_gpu)]
+        metafunc.parametrize("route", routes)
+
+
+@pytest.fixture
+def backend(route, monkeypatch):
+    """Runs a test on the CPU executor, and with `-m gpu` by each route on a GPU."""
+    if route == "cpu":
+        return "cpu"
+    monkeypatch.setattr(profiling, "check_route", lambda given: given or route)
+    return "gpu"
 
 
 @pytest.fixture(autouse=True, scope="session")

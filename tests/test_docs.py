@@ -20,7 +20,7 @@ def snippets(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.name)
 def test_the_snippets_of_a_page_run_as_the_cells_of_one_notebook(page, tmp_path):
     cells = map(nbformat.v4.new_code_cell, ["%load_ext neutrino_lab", *snippets(page)])
     executed = execute(nbformat.v4.new_notebook(cells=list(cells)), tmp_path)

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import threading
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +17,17 @@ _DISK_BYTES = 1 << 30
 _MEMORY_ENTRIES = 512
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _recent: dict[str, Any] = {}
+_lock = threading.Lock()
 
 
 def cached(
-    key: str, make: Callable[[], T], encode: Callable[[T], bytes], decode: Callable[[bytes], T]
+    inputs: object,
+    make: Callable[[], T],
+    encode: Callable[[T], bytes],
+    decode: Callable[[bytes], T],
 ) -> T:
     """A cache folder that is damaged, full or read-only only costs time."""
+    key = hashlib.sha256(repr((_generator_digest(), inputs)).encode()).hexdigest()
     value: T | None = _recent.pop(key, None)
     if value is None:
         with contextlib.suppress(OSError), _disk() as disk:
@@ -31,10 +38,27 @@ def cached(
         data = encode(value := make())
         with contextlib.suppress(OSError), _disk() as disk:
             disk[key] = hashlib.sha256(data).digest() + data
-    _recent[key] = value
-    if len(_recent) > _MEMORY_ENTRIES:
-        del _recent[next(iter(_recent))]
+    with _lock:
+        _recent[key] = value
+        if len(_recent) > _MEMORY_ENTRIES:
+            del _recent[next(iter(_recent))]
     return value
+
+
+@cache
+def _generator_digest() -> str:
+    """Any change to the code generator retires what it cached."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for pattern in (
+        "ptx_syntax/*.py",
+        "probes/**/*.py",
+        "engine/*.py",
+        "engine/ptx/*.py",
+        "engine/sass/*.py",
+    ):
+        for path in sorted(package.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _disk() -> Any:

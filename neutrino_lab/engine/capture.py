@@ -28,9 +28,8 @@ class Request(Protocol):
     """A launch that is about to happen. The methods raise `NeutrinoError` with the reason."""
 
     info: LaunchInfo
-    route: Route
 
-    def prepare(self, probe: Probe) -> tuple[Image, Instrumented]: ...
+    def prepare(self, probe: Probe, route: Route | None) -> tuple[Image, Instrumented]: ...
 
     def arena(self, max_bytes: int | None) -> Arena: ...
 
@@ -47,7 +46,10 @@ class Ticket:
 
 
 class Capture:
-    def __init__(self, probe: Probe, names: NameFilter, max_bytes: int | None) -> None:
+    def __init__(
+        self, probe: Probe, names: NameFilter, max_bytes: int | None, route: Route | None
+    ) -> None:
+        self._route = route
         self._probe, self._names, self._max_bytes = probe, names, max_bytes
         self._tickets: list[Ticket] = []
         self._codes: dict[Instrumented, KernelCode] = {}
@@ -117,7 +119,7 @@ class Capture:
         return Launch(ticket.info)
 
     def _grant(self, request: Request, ticket: Ticket) -> None:
-        image, built = request.prepare(self._probe)
+        image, built = request.prepare(self._probe, self._route)
         if built not in self._codes:
             self._codes[built] = _code(image, built)
         info, arena = (
@@ -131,7 +133,7 @@ class Capture:
         ticket.argument = struct.pack(f"<2Q{len(words)}I", control, tallies, *words)
         ticket.code, ticket.lease = self._codes[built], (arena, region, built)
         reason = " ".join(built.omissions)
-        ticket.info = replace(info, status="probed", route=request.route, reason=reason)
+        ticket.info = replace(info, status="probed", route=built.route, reason=reason)
 
 
 def explain(error: Exception) -> str:
@@ -151,6 +153,8 @@ def _recorded_blocks(info: LaunchInfo) -> int:
 
 def _code(image: Image, built: Instrumented) -> KernelCode:
     sources = {file: text for file in built.files if (text := source_text(image, file))}
-    registers = built.registers - built.extra_registers if built.binary else None
-    extra = built.extra_registers if built.binary else None
-    return KernelCode(image.ptx, sources, built.sites, registers, extra, built.regions)
+    extra = None if built.route == "cpu" else built.extra_registers
+    registers = None if extra is None else built.registers - extra
+    return KernelCode(
+        built.original or image.ptx, sources, built.sites, registers, extra, built.regions
+    )

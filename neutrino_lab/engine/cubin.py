@@ -24,8 +24,8 @@ HEADER_BYTES = 64
 _CUDA_MACHINE = 190
 _INSTRUCTION_BYTES = 16
 # Attributes of .nv.info sections.
-_FRAME_SIZE, _PARAMETER, _REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
-_SIZED_FORMAT = 4
+_FRAME_SIZE, PARAMETER, REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
+SIZED_FORMAT = 4
 _PARSER_ERRORS = (ELFError, DWARFError, ConstructError, struct.error, zlib.error)
 _DAMAGE = (*_PARSER_ERRORS, ValueError, OverflowError, LookupError, AssertionError, MemoryError)
 
@@ -41,6 +41,16 @@ def size_from_header(header: bytes) -> int | None:
     return int(
         max(segments + segment_bytes * segment_count, sections + section_bytes * section_count)
     )
+
+
+def attribute_records(data: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """The offset, key and value of each. A short value lies in the header, and is not given."""
+    at = 0
+    while at + 4 <= len(data):
+        form, key, size = struct.unpack_from("<BBH", data, at)
+        size = size if form == SIZED_FORMAT else 0
+        yield at, key, data[at + 4 : at + 4 + size]
+        at += 4 + size
 
 
 @contextmanager
@@ -62,7 +72,10 @@ class Cubin:
         if size is None or size > len(data):
             raise ValueError("no whole CUDA ELF file")
         self._elf = ELFFile(io.BytesIO(data))
-        self._sections = {section.name: section for section in self._elf.iter_sections()}
+        sections = list(self._elf.iter_sections())
+        names = [section.name for section in sections]
+        self._sections = dict(zip(names, sections, strict=True))
+        self._indices = {name: index for index, name in enumerate(names)}
         self._line_tables: dict[str, dict[int | None, list[line_table.Row]]] = {}
 
     @property
@@ -74,30 +87,47 @@ class Cubin:
     @cached_property
     def ptx(self) -> str | None:
         """The source that a build with line information keeps, with one NUL after each line."""
-        text = self._data(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
+        text = self.section_data(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
         return text or None
+
+    def functions(self, *, kernels: bool) -> list[str]:
+        """A debug build keeps device functions apart. Only kernels have a bank of parameters."""
+        names = (key.removeprefix(".text.") for key in self._sections if key[:6] == ".text.")
+        return [each for each in names if (f".nv.constant0.{each}" in self._sections) == kernels]
+
+    def section(self, name: str) -> Any:
+        return self._sections[name]
+
+    def section_index(self, name: str) -> int | None:
+        return self._indices.get(name)
+
+    def header_offset(self, section: str) -> int:
+        return int(self._elf["e_shoff"] + self._indices[section] * self._elf["e_shentsize"])
 
     def has_function(self, name: str) -> bool:
         return f".text.{name}" in self._sections
 
     def registers(self, name: str) -> int:
-        return self._function_attribute(name, _REGISTER_COUNT)
+        return self._function_attribute(name, REGISTER_COUNT)
 
     def stack_bytes(self, name: str) -> int:
         return self._function_attribute(name, _FRAME_SIZE)
 
     @_reporting_damage()
+    def parameter_records(self, name: str) -> list[bytes]:
+        """In the order of the parameters."""
+        attributes = self.attributes(f".nv.info.{name}")
+        records = (value for key, value in attributes if key in (PARAMETER, _LARGE_PARAMETER))
+        return sorted(records, key=lambda record: struct.unpack_from("<H", record, 4))
+
+    @_reporting_damage()
     def parameter_offsets(self, name: str) -> list[int]:
-        return sorted(
-            struct.unpack_from("<H", value, 6)[0]
-            for attribute, value in self._attributes(f".nv.info.{name}")
-            if attribute in (_PARAMETER, _LARGE_PARAMETER)
-        )
+        return [struct.unpack_from("<H", record, 6)[0] for record in self.parameter_records(name)]
 
     @_reporting_damage()
     def opcodes(self, name: str) -> NDArray[np.integer[Any]]:
         """The low nine bits of each instruction, which name it whatever its operands are."""
-        words = np.frombuffer(self._data(f".text.{name}"), np.uint16)
+        words = np.frombuffer(self.section_data(f".text.{name}"), np.uint16)
         return words[:: _INSTRUCTION_BYTES // 2] & 0x1FF
 
     def ptx_lines(self, name: str) -> NDArray[np.int64] | None:
@@ -109,17 +139,20 @@ class Cubin:
         found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
         return np.array([row.frames[0][1] for row in rows])[found]
 
-    def source_frames(self, name: str) -> dict[int, Frames]:
-        """The source behind each line of `ptx` that became an instruction.
+    def instruction_frames(self, name: str) -> dict[int, Frames]:
+        """The source behind each instruction of a function, counting from 1."""
+        rows = self._line_table(".debug_line", name)
+        addresses = np.arange(len(self.opcodes(name)) if rows else 0) * _INSTRUCTION_BYTES
+        found = np.searchsorted([row.address for row in rows], addresses, "right") - 1
+        return {
+            n: rows[at].frames for n, at in enumerate(found, 1) if at >= 0 and rows[at].frames[0][1]
+        }
 
-        A debug build keeps device functions apart from the kernel. Only kernels have parameters
-        in a constant bank.
-        """
-        functions = (key.removeprefix(".text.") for key in self._sections if key[:6] == ".text.")
-        callees = [each for each in functions if f".nv.constant0.{each}" not in self._sections]
+    def source_frames(self, name: str) -> dict[int, Frames]:
+        """The source behind each line of `ptx` that became an instruction."""
         return {
             line: place
-            for function in (*callees, name)
+            for function in (*self.functions(kernels=False), name)
             for line, place in self._own_source_lines(function).items()
         }
 
@@ -136,41 +169,36 @@ class Cubin:
         }
 
     @_reporting_damage()
-    def _data(self, section: str) -> bytes:
+    def section_data(self, section: str) -> bytes:
         return bytes(self._sections[section].data()) if section in self._sections else b""
 
-    def _symbol_index(self, name: str) -> int | None:
+    def symbol_index(self, name: str) -> int | None:
         section = self._sections.get(f".text.{name}")
         return section["sh_info"] & 0xFFFFFF if section else None
 
     @_reporting_damage()
     def _function_attribute(self, name: str, wanted: int) -> int:
-        symbol = self._symbol_index(name)
+        symbol = self.symbol_index(name)
         pairs = (
             struct.unpack("<II", value)
-            for each, value in self._attributes(".nv.info")
+            for each, value in self.attributes(".nv.info")
             if each == wanted
         )
         return next((int(value) for index, value in pairs if index == symbol), 0)
 
-    def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
-        data, at = self._data(section), 0
-        while at + 4 <= len(data):
-            form, attribute, size = struct.unpack_from("<BBH", data, at)
-            size = size if form == _SIZED_FORMAT else 0
-            yield attribute, data[at + 4 : at + 4 + size]
-            at += 4 + size
+    def attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
+        return ((key, value) for _, key, value in attribute_records(self.section_data(section)))
 
     def _line_table(self, section: str, name: str) -> list[line_table.Row]:
         """A table that cannot be read only costs the lines."""
         if section not in self._line_tables:
             self._line_tables[section] = {}
             with suppress(*_DAMAGE):
-                sequences = line_table.sequences(self._data(section))
+                sequences = line_table.sequences(self.section_data(section))
                 self._line_tables[section] = dict(
                     zip(self._owners(section), sequences, strict=False)
                 )
-        return self._line_tables[section].get(self._symbol_index(name), [])
+        return self._line_tables[section].get(self.symbol_index(name), [])
 
     def _owners(self, section: str) -> list[int]:
         """Each function has a sequence of lines, and the relocations say whose each one is."""

@@ -9,10 +9,6 @@ from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.ptx_syntax import Module, parse
 
-NO_PTX = (
-    "Its module carries no PTX for the code that runs. Build it with -lineinfo or with PTX for "
-    "this GPU's architecture. If it is loaded from PTX, load it inside the cell."
-)
 _STARTS_AS_PTX = re.compile(r"(?:[\s\ufeff]+|//[^\n]*|/\*.*?\*/)*+\.version\b", re.DOTALL)
 
 
@@ -21,7 +17,10 @@ def is_ptx(text: str) -> bool:
 
 
 class Image:
-    """`machine_code` is the cubin that runs. `sources` has the text of files not on disk."""
+    """`machine_code` is the cubin that runs, and `ptx` is empty if there is none for that.
+
+    `sources` has the text of files that are not on disk.
+    """
 
     def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
         # ptxas refuses other characters, even in comments.
@@ -41,9 +40,7 @@ class Image:
         if not data.startswith(cubin.MAGIC):
             return cls(_text(data), running)
         running = running or Cubin(data)
-        if running.ptx is None:
-            raise InstrumentError(NO_PTX)
-        return cls(running.ptx, running)
+        return cls(running.ptx or "", running)
 
     @property
     def is_from_machine_code(self) -> bool:
@@ -82,9 +79,11 @@ class Image:
             texts = [entry for entry in texts if entry.capability == cubins[-1].capability]
         if texts:
             return cls(_text(texts[-1].read()), running)
-        if running and running.ptx:
-            return cls(running.ptx, running)
-        raise InstrumentError(NO_PTX)
+        if running is None:
+            raise InstrumentError(
+                f"The fat binary has no code for sm_{capability}. Build it for that."
+            )
+        return cls(running.ptx or "", running)
 
 
 def _text(data: bytes) -> str:

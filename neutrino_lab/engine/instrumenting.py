@@ -1,15 +1,12 @@
 """Instrument one kernel, at most once for each content."""
 
-import hashlib
 import json
 import math
 import re
-from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
-import neutrino_lab
 from neutrino_lab.engine.cache import cached
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.ptx import assembler
@@ -18,21 +15,31 @@ from neutrino_lab.engine.ptx.rewriting import Rewritten, excerpt, rewrite
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import uses_regions
 from neutrino_lab.engine.ptx.variables import SharedVariable
+from neutrino_lab.engine.sass import linking
+from neutrino_lab.engine.sass.building import Spliced, splice
 from neutrino_lab.engine.source_map import SourceMap
-from neutrino_lab.errors import InstrumentError
+from neutrino_lab.errors import InstrumentError, NeutrinoError, PtxSyntaxError
 from neutrino_lab.probes import Probe, ProbeLike, load_probe
 from neutrino_lab.probes.layout import MapLayout
-from neutrino_lab.trace.metadata import Site
+from neutrino_lab.trace.metadata import Route, Site
+
+_NO_PTX = (
+    "Its module carries no PTX for the code that runs. Leave out the route, or build it with "
+    "-lineinfo or with PTX for this architecture."
+)
+_NO_MACHINE_CODE = "The SASS route needs a cubin. Assemble the PTX first, or leave out the route."
+_Maker = Callable[[Image, str, Probe, Target, SourceMap], "Instrumented"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Instrumented:
-    """A probed kernel, as a cubin (`binary`) and as PTX (`assembly`).
+    """A probed kernel, as a cubin (`binary`) and as PTX or SASS (`assembly`).
 
     It takes one more parameter than the original. `omissions` say what it does not record.
     """
 
     kernel: str
+    route: Route
     binary: bytes
     assembly: str
     registers: int
@@ -41,9 +48,14 @@ class Instrumented:
     layouts: tuple[MapLayout, ...]
     variables: tuple[SharedVariable, ...]
     omissions: tuple[str, ...]
+    regions: tuple[str, ...]
+    #: Whether its blocks may wait for each other.
+    polls: bool
     #: The source files of its line table.
     files: tuple[str, ...]
-    regions: tuple[str, ...]
+    #: On the SASS route, the original's listing, and what stands for `binary` until it is linked.
+    original: str = ""
+    patch: bytes = b""
 
     def __repr__(self) -> str:
         return (
@@ -53,12 +65,16 @@ class Instrumented:
 
 
 def instrument(
-    code: str | bytes, probe: ProbeLike, kernel: str | None = None, arch: str | None = None
+    code: str | bytes,
+    probe: ProbeLike,
+    kernel: str | None = None,
+    arch: str | None = None,
+    route: str | None = None,
 ) -> Instrumented:
-    """Insert a probe into a kernel and assemble it. This needs no GPU.
+    """Insert a probe into a kernel. This needs no GPU.
 
-    `code` is PTX, or a cubin or fat binary that carries PTX. `kernel` can be left out if there is
-    only one. `arch`, such as "sm_90", defaults to that of the code.
+    `code` is PTX, a cubin or a fat binary. `kernel` can be left out if there is only one. `arch`,
+    such as "sm_90", defaults to that of the code. `route` forces "ptx" or "sass".
     """
     if not isinstance(code, str | bytes):
         raise InstrumentError(
@@ -66,39 +82,52 @@ def instrument(
         )
     capability = _capability(arch) if arch else None
     image = Image.read(code, capability)
-    kernel = _check_kernel(image, kernel)
-    if image.machine_code:
-        capability = capability or image.machine_code.capability
-        image = image if capability == image.machine_code.capability else Image(image.ptx)
-    if capability and capability < _capability(image.module.target):
-        raise InstrumentError(
-            f"The code is for {image.module.target}. Give that arch or a later one."
+    if image.machine_code and capability not in (None, image.machine_code.capability):
+        if not image.ptx:
+            raise InstrumentError(
+                f"The cubin is for sm_{image.machine_code.capability}. Leave out arch."
+            )
+        image = Image(image.ptx)
+    kernel, whole_warps = _check_kernel(image, kernel), False
+    capability = image.machine_code.capability if image.machine_code else capability
+    if image.ptx:
+        oldest, directives = (
+            _capability(image.module.target),
+            image.module.functions[kernel].directives,
         )
-    required = image.module.functions[kernel].directives.get("reqntid", (1,))
-    target = Target(
-        capability or _capability(image.module.target),
-        assembler.usable(None),
-        whole_warps=math.prod(required) % WARP_SIZE == 0,
-    )
-    return build(image, kernel, load_probe(probe), target)
+        if (capability := capability or oldest) < oldest:
+            raise InstrumentError(
+                f"The code is for {image.module.target}. Give that arch or a later one."
+            )
+        whole_warps = math.prod(directives.get("reqntid", (1,))) % WARP_SIZE == 0
+    assert capability
+    target = Target(capability, assembler.usable(None), whole_warps)
+    built = build(image, kernel, load_probe(probe), target, check_route(route))
+    return replace(built, binary=link(image, built, {}))
 
 
-def build(image: Image, kernel: str, probe: Probe, target: Target) -> Instrumented:
-    sources = SourceMap(image, kernel)
+def check_route(route: str | None) -> Route | None:
+    if route in (None, "ptx", "sass"):
+        return cast(Route | None, route)
+    raise NeutrinoError(f"route must be 'ptx' or 'sass', and not {route!r}.")
 
-    def make() -> Instrumented:
-        _check_kernel(image, kernel)
-        job = Build(image, excerpt(image.module, kernel), probe, target)
-        # This comes first, so that it is the assembler that reports faulty PTX.
-        original_registers = job.original.registers(kernel)
-        rewritten, cubin = job.run(sources)
-        registers = cubin.registers(kernel)
-        extra = registers - original_registers
-        return _result(kernel, rewritten, sources, cubin.data, registers, extra)
 
-    spans = sources.spans if uses_regions(probe) else None
-    parts = (_generator_digest(), image.digest, kernel, probe.sources, probe.focus, spans, target)
-    return cached(hashlib.sha256(repr(parts).encode()).hexdigest(), make, _encode, _decode)
+def build(
+    image: Image, kernel: str, probe: Probe, target: Target, route: Route | None
+) -> Instrumented:
+    """PTX slows kernels less, so machine code is spliced only where the PTX route cannot go."""
+    reasons = []
+    if route != "sass" and image.ptx:
+        try:
+            return _cached("ptx", _through_ptx, image, kernel, probe, target)
+        except (InstrumentError, PtxSyntaxError) as error:
+            reasons.append(str(error))
+    if route != "ptx" and image.machine_code:
+        try:
+            return _cached("sass", _through_sass, image, kernel, probe, target)
+        except InstrumentError as error:
+            reasons.append(f"In machine code: {error}" if reasons else str(error))
+    raise InstrumentError(" ".join(reasons) or (_NO_PTX if route == "ptx" else _NO_MACHINE_CODE))
 
 
 def build_unassembled(
@@ -108,22 +137,59 @@ def build_unassembled(
     sources, capability = SourceMap(image, kernel), _capability(image.module.target)
     code = excerpt(image.module, kernel)
     rewritten = rewrite(code, probe, sources, capability, whole_warps=whole_warps)
-    return _result(kernel, rewritten, sources, b"", 0, 0)
-
-
-def _result(
-    kernel: str, rewritten: Rewritten, sources: SourceMap, binary: bytes, registers: int, extra: int
-) -> Instrumented:
     # The executor names the lines of the text that it runs.
-    assembly = rewritten.edits.apply(keep_lines=not binary)
-    details = (rewritten.sites, rewritten.layouts, rewritten.variables, rewritten.omissions)
-    return Instrumented(
-        kernel, binary, assembly, registers, extra, *details, sources.files, rewritten.regions
-    )
+    assembly = rewritten.edits.apply(keep_lines=True)
+    return Instrumented(kernel, "cpu", b"", assembly, 0, 0, **_details(rewritten, sources))
+
+
+def link(image: Image, built: Instrumented, addresses: Mapping[str, int]) -> bytes:
+    """The cubin to load. `addresses` are those of the original's global variables."""
+    if built.route != "sass":
+        return built.binary
+    assert image.machine_code
+    return linking.link(image.machine_code, built.kernel, built.patch, addresses)
+
+
+def _cached(
+    route: Route, make: _Maker, image: Image, kernel: str, probe: Probe, target: Target
+) -> Instrumented:
+    sources = SourceMap(image, kernel, of_machine_code=route == "sass")
+    spans = sources.spans if uses_regions(probe) else None
+    parts = (route, image.digest, kernel, probe.sources, probe.focus, spans, target)
+    return cached(parts, lambda: make(image, kernel, probe, target, sources), _encode, _decode)
+
+
+def _through_ptx(
+    image: Image, kernel: str, probe: Probe, target: Target, sources: SourceMap
+) -> Instrumented:
+    job = Build(image, excerpt(image.module, _check_kernel(image, kernel)), probe, target)
+    # This comes first, so that it is the assembler that reports faulty PTX.
+    own = job.original.registers(kernel)
+    rewritten, cubin = job.run(sources)
+    assembly, registers = rewritten.edits.apply(keep_lines=False), cubin.registers(kernel)
+    details = _details(rewritten, sources)
+    return Instrumented(kernel, "ptx", cubin.data, assembly, registers, registers - own, **details)
+
+
+def _through_sass(
+    image: Image, kernel: str, probe: Probe, target: Target, sources: SourceMap
+) -> Instrumented:
+    assert image.machine_code
+    spliced = splice(image.machine_code, kernel, probe, target, sources)
+    extra = spliced.registers - image.machine_code.registers(kernel)
+    details = _details(spliced, sources)
+    details.update(original=spliced.original, patch=spliced.patch)
+    return Instrumented(kernel, "sass", b"", spliced.assembly, spliced.registers, extra, **details)
+
+
+def _details(result: Rewritten | Spliced, sources: SourceMap) -> dict[str, Any]:
+    names = ("sites", "layouts", "variables", "omissions", "regions", "polls")
+    return {name: getattr(result, name) for name in names} | {"files": sources.files}
 
 
 def _check_kernel(image: Image, kernel: str | None) -> str:
-    kernels = image.module.kernels
+    cubin = image.machine_code
+    kernels = cubin.functions(kernels=True) if cubin and not image.ptx else image.module.kernels
     if kernel not in kernels and (kernel or len(kernels) != 1):
         problem = f"has no kernel '{kernel}'" if kernel else f"has {len(kernels)} kernels"
         raise InstrumentError(
@@ -139,24 +205,17 @@ def _capability(arch: str) -> int:
     return int(match[1])
 
 
-@cache
-def _generator_digest() -> str:
-    """Any change to the code generator retires what it cached."""
-    package, digest = Path(neutrino_lab.__file__).parent, hashlib.sha256()
-    for pattern in ("ptx_syntax/*.py", "probes/**/*.py", "engine/*.py", "engine/ptx/*.py"):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
 def _encode(built: Instrumented) -> bytes:
-    return json.dumps(asdict(built) | {"binary": None}).encode() + b"\n" + built.binary
+    fields = asdict(built) | {"binary": None, "patch": None}
+    return json.dumps(fields).encode() + b"\n" + built.binary + built.patch
 
 
 def _decode(data: bytes) -> Instrumented:
-    text, _, binary = data.partition(b"\n")
+    text, _, payload = data.partition(b"\n")
     fields: dict[str, Any] = json.loads(text)
-    fields["binary"] = binary
+    fields["binary"], fields["patch"] = (
+        (b"", payload) if fields["route"] == "sass" else (payload, b"")
+    )
     fields["sites"] = tuple(Site(**site) for site in fields["sites"])
     fields["layouts"] = tuple(map(MapLayout.from_dict, fields["layouts"]))
     fields["variables"] = tuple(SharedVariable(**each) for each in fields["variables"])

@@ -9,6 +9,7 @@ from types import TracebackType
 from neutrino_lab.engine import interrupts
 from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.attachment import Attachment, attach
+from neutrino_lab.engine.instrumenting import check_route
 from neutrino_lab.errors import NeutrinoError, TraceError
 from neutrino_lab.probes import ProbeLike, load_probe
 from neutrino_lab.probes.focus import Focus
@@ -41,6 +42,9 @@ class profile:
         Keep or drop the sites on these source lines, such as `"kernel.cu:10-20"`.
     region, exclude_region
         Keep or drop the sites in the regions that comments give these names.
+    route
+        Force `"ptx"` or `"sass"` on a GPU. By default a kernel's PTX is probed, or else its
+        machine code.
     callback
         Called with each probed `Launch`, after the block has ended without an exception.
     """
@@ -57,6 +61,7 @@ class profile:
         exclude_lines: str | Sequence[str] | None = None,
         region: str | Sequence[str] | None = None,
         exclude_region: str | Sequence[str] | None = None,
+        route: str | None = None,
         callback: Callable[[Launch], object] | None = None,
     ) -> None:
         budget = None if max_bytes is None else _parse_bytes(max_bytes)
@@ -65,6 +70,7 @@ class profile:
             replace(load_probe(probe), focus=focus),
             NameFilter(kernel, exclude),
             budget,
+            check_route(route),
         )
         if not (callback is None or callable(callback)):
             raise NeutrinoError(f"callback must be a function of a Launch, and not {callback!r}.")

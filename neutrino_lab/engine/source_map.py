@@ -24,8 +24,9 @@ def source_text(image: Image, file: str) -> str:
 
 
 class SourceMap:
-    def __init__(self, image: Image, kernel: str) -> None:
-        self._image, self._kernel = image, kernel
+    def __init__(self, image: Image, kernel: str, *, of_machine_code: bool = False) -> None:
+        """`of_machine_code` makes an instruction's line its number in the cubin."""
+        self._image, self._kernel, self._of_machine_code = image, kernel, of_machine_code
 
     def frames(self, instruction: Instruction) -> Frames:
         if self._by_line is None:
@@ -47,8 +48,9 @@ class SourceMap:
 
     @cached_property
     def files(self) -> tuple[str, ...]:
-        files = {file for frames in (self._by_line or {}).values() for file, _ in frames}
-        return tuple(sorted({*files, *self._image.module.files.values()}))
+        if self._by_line is None:
+            return tuple(sorted(self._image.module.files.values()))
+        return tuple(sorted({file for frames in self._by_line.values() for file, _ in frames}))
 
     @cached_property
     def spans(self) -> dict[str, tuple[Span, ...]]:
@@ -58,6 +60,8 @@ class SourceMap:
     def _by_line(self) -> dict[int, Frames] | None:
         """The PTX in a cubin has lost its `.loc` directives, but has kept its line numbers."""
         cubin = self._image.machine_code
+        if cubin and self._of_machine_code:
+            return cubin.instruction_frames(self._kernel)
         if not (cubin and self._image.is_from_machine_code):
             return None
         if text := _tritons_ptx(self._kernel, cubin.data):

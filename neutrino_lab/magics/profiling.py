@@ -16,7 +16,7 @@ from neutrino_lab.magics.registration import MagicParser
 #: The options that are keywords of `profile`.
 _KEYWORDS = (
     *("kernel", "exclude", "lines", "exclude_lines", "region", "exclude_region"),
-    *("sample", "max_bytes"),
+    *("sample", "max_bytes", "route"),
 )
 
 
@@ -85,6 +85,11 @@ PARSER.add_argument(
     metavar="SIZE",
     help="The most device memory that records may hold at once, such as 100MB. "
     "Records that do not fit are counted and reported.",
+)
+PARSER.add_argument(
+    "--route",
+    choices=("ptx", "sass"),
+    help="Probe only through PTX, or only in machine code. The default is the first that applies.",
 )
 PARSER.add_argument(
     "--callback",

@@ -37,6 +37,10 @@ class Builder:
         self.nodes.append(Op(name, reg, args, guard, text))
         return reg
 
+    def site_constant(self, value: int) -> Reg:
+        """A number that differs from site to site. Unfolded, it lets a route share their code."""
+        return self.op("constant", Type.U32, u32(value))
+
     def effect(self, name: str, *args: Value, guard: Value = TRUE) -> None:
         if guard != FALSE:
             self.nodes.append(Op(name, None, args, guard))
@@ -131,8 +135,7 @@ class Builder:
         """Branch around what is emitted within, unless `condition`."""
         outer = self.take()
         yield
-        body = tuple(node for node in self.take() if isinstance(node, Op))
-        self.nodes = [*outer, Rarely(condition, body)]
+        self.nodes = [*outer, Rarely(condition, tuple(self.nodes))]
 
 
 def u32(value: int) -> Const:

@@ -99,7 +99,7 @@ class Rarely:
     """
 
     guard: Value
-    body: tuple[Op, ...]
+    body: tuple[Node, ...]
     again: Value = FALSE
 
     def __str__(self) -> str:

@@ -129,10 +129,11 @@ def test_fat_binaries(fatbin, compression):
         lines(code, arch="sm_80")
 
 
-def test_ptx_that_is_not_that_of_the_machine_code_is_refused(fatbin):
+def test_ptx_that_is_not_that_of_the_machine_code_is_left_alone(fatbin):
     for code in (bare_cubin(), fatbin(bare_cubin(), ptx(80), text_capability=80)):
         with pytest.raises(lab.InstrumentError, match=r"carries no PTX.*-lineinfo"):
-            lines(code)
+            lab.instrument(code, "dmat", "first", "sm_90", route="ptx")
+        assert lab.instrument(code, "dmat", "first", "sm_90").route == "sass"
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_bad_shapes(shape, expected):
 def test_the_backend_is_visible_and_can_be_forced(backend, monkeypatch):
     monkeypatch.setenv("NEUTRINO_BACKEND", backend)
     kernel = lab.Kernel("__global__ void k() {}")
-    place, route = {"cpu": ("the CPU executor", "cpu"), "gpu": ("the GPU", "ptx")}[backend]
+    place = {"cpu": "the CPU executor", "gpu": "the GPU"}[backend]
     assert (repr(kernel), probed(kernel[1, 1]).route) == (f"<Kernel k, on {place}>", route)
     assert lab.Kernel("__global__ void k() {}", backend="cpu").backend == "cpu"
     with pytest.raises(lab.KernelError, match="'gpu' or 'cpu'"):

@@ -49,10 +49,11 @@ def test_max_bytes_bounds_the_records(backend):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"probe": "dmt"}, "There is no probe 'dmt'.*block_sched.*dmat"),
-        ({"probe": ["dmat", "missing.py"]}, "There is no probe 'missing.py'"),
+        ({"probe": "dmt"}, "no probe or file 'dmt'. Did you mean 'dmat'"),
+        ({"probe": ["dmat", "missing.py"]}, "no probe or file 'missing.py'.*block_sched.*dmat"),
         ({"probe": []}, "empty"),
-        ({"probe": None}, "a name, a path or a list"),
+        ({"probe": None}, "a name, a path, source text or a list"),
+        ({"route": "cubin"}, "'ptx' or 'sass'"),
         ({"kernel": 3}, "a name or a list of names"),
         ({"exclude": "re:("}, "not a regular expression"),
     ],

@@ -37,13 +37,13 @@ def values():
     return np.random.default_rng(0).random(1 << 22, np.float32)
 
 
-def test_counts_equal_nsight_computes(case, backend, values):
+def test_counts_equal_nsight_computes(case, backend, route, values):
     out = np.zeros_like(values)
     launch = run(case, backend, values, out)
 
     found = counts(launch)
     assert found == {name: case[name] for name in found}
-    assert launch.route == {"cpu": "cpu", "gpu": "ptx"}[backend]
+    assert launch.route == route
     expected = expected_output(case, values)
     np.testing.assert_array_equal(out[: len(expected)], expected)
     assert not out[len(expected) :].any()

@@ -123,7 +123,7 @@ def test_function_attributes_follow_the_original(gpu, increment):
 def test_ptx_is_known_only_if_a_cell_saw_it_loaded(gpu):
     source, values = INCREMENT.replace("+= 1", "+= 9"), zeros(32)
     (early,) = load(source, "increment", as_ptx=True)
-    assert "load it inside the cell" in skipped(launch, early, 1, 32, values)
+    assert "load it inside the cell" in skipped(launch, early, 1, 32, values, route="ptx")
     probed(lambda: launch(*load(source, "increment", as_ptx=True), 1, 32, values))
     assert (read(values, 32) == 18).all()
 

@@ -36,10 +36,13 @@ class Context:
             self._stuck = None
         return self._stuck is None
 
-    def module(self, key: Hashable, binary: bytes, ensure_idle: Callable[[], None]) -> int:
+    def module(
+        self, key: Hashable, binary: Callable[[], bytes], ensure_idle: Callable[[], None]
+    ) -> int:
         if key not in self._modules:
+            image = binary()
             ensure_idle()
-            self._modules[key] = self.driver.handle("cuModuleLoadData", binary)
+            self._modules[key] = self.driver.handle("cuModuleLoadData", image)
         return self._modules[key]
 
     def arena(self, max_bytes: int | None) -> Arena:

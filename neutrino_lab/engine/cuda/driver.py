@@ -1,12 +1,13 @@
 """The CUDA driver, with plain integers for handles and exceptions for statuses."""
 
-from collections.abc import Iterator
+import ctypes
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from neutrino_lab.errors import NeutrinoError, SetupError
-from neutrino_lab.trace.metadata import Device
+from neutrino_lab.trace.metadata import Device, Dim3
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 #: The first release with cuCtxRecordEvent, which tells whether loading a module would block.
@@ -56,11 +57,25 @@ class Driver:
     def new_stream(self) -> int:
         return self.handle("cuStreamCreate", self.types.CUstream_flags.CU_STREAM_NON_BLOCKING)
 
+    def launch(
+        self,
+        function: int,
+        grid: Dim3,
+        block: Dim3,
+        shared_bytes: int,
+        stream: int,
+        values: Sequence[bytes],
+    ) -> None:
+        buffers = [ctypes.create_string_buffer(value) for value in values]
+        params = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        pointer = ctypes.addressof(params) if buffers else 0
+        self.cuLaunchKernel(function, *grid, *block, shared_bytes, stream, pointer, 0)
+
     def is_capturing(self, stream: int) -> bool:
         try:
             return bool(self.cuStreamIsCapturing(stream))
-        except DriverError:
-            return True
+        except DriverError as error:
+            return "STREAM_CAPTURE" in error.status
 
     def attribute(self, function: int, name: str) -> int:
         return self.handle("cuFuncGetAttribute", self._function_attribute(name), function)

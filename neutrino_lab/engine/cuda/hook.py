@@ -32,6 +32,8 @@ _CAPTURE_UNDER_WAY = (
 )
 #: What the self-test found, for each driver that has passed it.
 _layouts: dict[Driver, Layout] = {}
+#: Why splicing does not work with a driver and an architecture, or empty where it does.
+_splicing_failures: dict[tuple[Driver, str], str] = {}
 
 
 @dataclass
@@ -82,7 +84,9 @@ class Hook:
     def image(self, context: Context, original: Original) -> Image:
         if self._driver not in _layouts:
             self.ensure_idle(context)
-            _layouts[self._driver] = self_test.run(context, self.images.memory, self._intercept)
+            _layouts[self._driver] = self_test.check_hook(
+                context, self.images.memory, self._intercept
+            )
             self._intercepted.clear()
         capability = context.device.capability
         image = self.images.find(
@@ -90,6 +94,17 @@ class Hook:
         )
         original.validate(image)
         return image
+
+    def check_splicing(self, context: Context) -> None:
+        key = self._driver, context.device.arch
+        if key not in _splicing_failures:
+            self.ensure_idle(context)
+            try:
+                _splicing_failures[key] = self_test.check_splicing(context, self._intercept)
+            finally:
+                self._intercepted.clear()
+        if failure := _splicing_failures[key]:
+            raise InstrumentError(failure)
 
     def ensure_idle(self, context: Context) -> None:
         """The lock keeps new launches out, but other threads' may be on their way to the GPU."""

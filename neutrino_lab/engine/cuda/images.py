@@ -14,10 +14,10 @@ from neutrino_lab.engine import cubin, fatbin
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.cuda import process_memory
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
-from neutrino_lab.engine.image import NO_PTX, Image
+from neutrino_lab.engine.image import Image, is_ptx
 from neutrino_lab.errors import InstrumentError
 
-_REMEMBERED_IMAGES = 64
+_REMEMBERED_BYTES = 256 << 20
 _FATBIN_SEARCHES = 4
 #: The image behind each cubin, for as long as a `Kernel` or `Layout.recent` holds it.
 _images: WeakValueDictionary[bytes, Image] = WeakValueDictionary()
@@ -44,7 +44,7 @@ class Layout:
         self.cubin_path = min(set.intersection(*paths), default=None)
         self.fatbin_path: process_memory.Path | None = None
         self.searches_left = _FATBIN_SEARCHES
-        self.recent: dict[Image, None] = {}
+        self.recent: dict[Image, int] = {}
 
 
 class Images:
@@ -53,7 +53,7 @@ class Images:
     def __init__(self) -> None:
         self.memory = ProcessMemory()
         self._loaded: dict[int, Callable[[], bytes | None]] = {}
-        self._found: dict[int, Image | None] = {}
+        self._found: dict[int, Image] = {}
 
     def note_load(self, handle: int, source: int, *, is_path: bool) -> None:
         """Keep what a module or library was loaded from, as the driver keeps no PTX."""
@@ -78,15 +78,15 @@ class Images:
         if module not in self._found:
             self._found[module] = self._read(layout, module, library, capability)
         image = self._found[module]
-        if image is None:
-            raise InstrumentError(NO_PTX)
         layout.recent.pop(image, None)
-        layout.recent[image] = None
-        if len(layout.recent) > _REMEMBERED_IMAGES:
+        layout.recent[image] = len(image.ptx) + len(
+            image.machine_code.data if image.machine_code else b""
+        )
+        while len(layout.recent) > 1 and sum(layout.recent.values()) > _REMEMBERED_BYTES:
             del layout.recent[next(iter(layout.recent))]
         return image
 
-    def _read(self, layout: Layout, module: int, library: int, capability: int) -> Image | None:
+    def _read(self, layout: Layout, module: int, library: int, capability: int) -> Image:
         address = self.memory.follow(module, layout.cubin_path) if layout.cubin_path else 0
         running = self.memory.image(address, cubin.size_from_header)
         if running is None:
@@ -97,14 +97,12 @@ class Images:
             return known
         loaded = self._loaded.get(library or module)
         source = loaded() if loaded else self._fatbin(layout, library, running) if library else None
-        if not (source and _has_ptx(source)):
-            source = running
-        if not _has_ptx(source):
-            return None
-        try:
-            image = Image.read(source, capability, Cubin(running))
-        except InstrumentError:
-            return None
+        code = Cubin(running)
+        image = (
+            Image.read(source, capability, code)
+            if source and _has_ptx(source)
+            else Image(code.ptx or "", code)
+        )
         remember(image)
         return image
 
@@ -124,10 +122,9 @@ class Images:
 
 
 def _has_ptx(source: bytes) -> bool:
-    """A quick test, as most of PyTorch's modules have none and are slow to parse."""
     if source.startswith(fatbin.MAGIC):
         return any(entry.is_ptx for entry in fatbin.entries(source))
-    return not source.startswith(cubin.MAGIC) or b".nv_debug_ptx_txt" in source
+    return is_ptx(source[: 1 << 16].decode(errors="replace"))
 
 
 def _digest(data: bytes) -> bytes:

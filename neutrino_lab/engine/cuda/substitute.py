@@ -3,14 +3,15 @@
 import math
 import struct
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from neutrino_lab.engine.cuda.calls import LaunchCall
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.driver import Driver, DriverError
+from neutrino_lab.engine.cuda.vendors import closed_library
 from neutrino_lab.engine.demangling import demangle
 from neutrino_lab.engine.image import Image
-from neutrino_lab.engine.instrumenting import Instrumented
+from neutrino_lab.engine.instrumenting import Instrumented, link
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import MOST_REGISTERS, Target
 from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
@@ -37,6 +38,7 @@ class Original:
             self.symbol = driver.cuKernelGetName(handle).decode()
             self.library = driver.handle("cuKernelGetLibrary", handle)
         self.name = demangle(self.symbol)
+        self.vendor = closed_library(self.name)
         self.image: Image | None = None
         #: The reason for a failure is kept too, so that it costs time only once.
         self.built: dict[Target, Instrumented | str] = {}
@@ -85,18 +87,24 @@ class Fit:
         resident = self.resident_blocks(original.function) if 0 < threads <= limit else 0
         if not (resident and blocks):
             raise InstrumentError("Its launch shape is not valid. Fix the launch.")
-        # Blocks that are all resident may wait for each other, even in an ordinary launch.
-        self.needed = -(-blocks // device.sm_count) if blocks <= resident * device.sm_count else 1
-        if call.has_clusters or call.is_cooperative:
-            self.needed = resident
+        self._shared_by = (
+            -(-blocks // device.sm_count) if blocks <= resident * device.sm_count else 1
+        )
+        self._is_together = call.has_clusters or call.is_cooperative
         most = max(original.registers, _most_registers(device, threads, resident))
+        self._resident = resident
         self.target = Target(
             device.capability,
             assembler.usable(self._driver.cuDriverGetVersion() // 1000),
             threads % WARP_SIZE == 0,
             most,
-            most if self.needed > 1 else max(most, _most_registers(device, threads, 1)),
+            most if self._is_together else max(most, _most_registers(device, threads, 1)),
+            self._shared_by > 1,
         )
+
+    def needed_blocks(self, *, polls: bool) -> int:
+        """Blocks that are all resident may wait for each other, even in an ordinary launch."""
+        return self._resident if self._is_together else self._shared_by if polls else 1
 
     def resident_blocks(self, function: int) -> int:
         threads, shared_bytes = math.prod(self._call.block), self._call.shared_bytes
@@ -118,18 +126,27 @@ class Substitute:
         has_clusters = context.device.properties.get("cluster_launch")
         self._attributes = (*_SETTABLE_ATTRIBUTES, *(_CLUSTER_ATTRIBUTES if has_clusters else ()))
         found = [self._variable(each.name, each.has_default) for each in built.variables]
-        module = context.module((built, *found), built.binary, ensure_idle)
+        pairs = list(zip(built.variables, found, strict=True))
+        linked = {
+            each.name: source[0] for each, source in pairs if source and each.space == "global"
+        }
+        assert original.image
+        binary = partial(link, original.image, built, linked)
+        module = context.module((built, *found), binary, ensure_idle)
         self.function = driver.handle("cuModuleGetFunction", module, built.kernel.encode())
         if driver.parameters(self.function)[:-1] != original.parameters:
-            raise InstrumentError("Its PTX has other parameters than its machine code. Rebuild it.")
+            raise InstrumentError("Its probed copy has other parameters. Please report this.")
 
-        pairs = list(zip(built.variables, found, strict=True))
         self._constants = [
             (int(driver.cuModuleGetGlobal(module, variable.name.encode())[0]), *source)
             for variable, source in pairs
             if variable.space == "const" and source
         ]
-        addresses = [source for variable, source in pairs if variable.space == "global"]
+        addresses = [
+            source
+            for variable, source in pairs
+            if variable.space == "global" and built.route == "ptx"
+        ]
         self._table = [(8 * index, source[0]) for index, source in enumerate(addresses) if source]
         if self._table:
             self._table_address = int(driver.cuModuleGetGlobal(module, VARIABLES.encode())[0])
@@ -141,7 +158,7 @@ class Substitute:
             value = driver.attribute(self._original.function, name)
             if driver.attribute(self.function, name) != value:
                 driver.set_attribute(self.function, name, value)
-        if fit.resident_blocks(self.function) < fit.needed:
+        if fit.resident_blocks(self.function) < fit.needed_blocks(polls=self.built.polls):
             raise InstrumentError(
                 f"With the probe it needs {self.built.registers} registers, and its blocks would "
                 "no longer fit on the GPU together. Use smaller blocks or a lighter probe."

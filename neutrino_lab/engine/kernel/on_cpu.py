@@ -104,12 +104,10 @@ class _Progress:
 
 
 class _Request:
-    route: Route = "cpu"
-
     def __init__(self, compiled: Compiled, info: LaunchInfo, memory: cpu.Memory) -> None:
         self._compiled, self.info, self._memory = compiled, info, memory
 
-    def prepare(self, probe: Probe) -> tuple[Image, Instrumented]:
+    def prepare(self, probe: Probe, route: Route | None) -> tuple[Image, Instrumented]:
         image, symbol = self._compiled.image, self._compiled.symbol
         whole_warps = math.prod(self.info.block_dim or ()) % WARP_SIZE == 0
         probed, key = _programs[image].probed, (symbol, probe, whole_warps)

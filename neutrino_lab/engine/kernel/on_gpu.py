@@ -1,7 +1,6 @@
 """Run a kernel on a GPU. The hook of a running profile sees it as it sees any other."""
 
 import contextlib
-import ctypes
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
@@ -67,10 +66,7 @@ def _start(driver: Driver, function: int, shape: Shape, values: list[bytes]) -> 
     dynamic = shape.shared_bytes
     if dynamic + driver.attribute(function, "SHARED_SIZE_BYTES") > _DEFAULT_SHARED_BYTES:
         driver.set_attribute(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", dynamic)
-    copies = [ctypes.create_string_buffer(value) for value in values]
-    params = (ctypes.c_void_p * len(copies))(*map(ctypes.addressof, copies))
-    pointer = ctypes.addressof(params) if copies else 0
-    driver.cuLaunchKernel(function, *shape.grid, *shape.block, dynamic, LEGACY_STREAM, pointer, 0)
+    driver.launch(function, shape.grid, shape.block, dynamic, LEGACY_STREAM, values)
 
 
 def _device(driver: Driver, arrays: list[DeviceArray]) -> int:

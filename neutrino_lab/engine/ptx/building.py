@@ -28,7 +28,8 @@ class Target:
     """What a kernel is built for.
 
     With more than `resident_registers` registers, fewer blocks would be resident. With more than
-    `launchable_registers`, the launch would fail.
+    `launchable_registers`, the launch would fail. If it `is_all_resident`, blocks may wait for each
+    other.
     """
 
     capability: int
@@ -36,6 +37,12 @@ class Target:
     whole_warps: bool
     resident_registers: int = MOST_REGISTERS
     launchable_registers: int = MOST_REGISTERS
+    is_all_resident: bool = False
+
+    def most_registers(self, *, polls: bool) -> int:
+        return (
+            self.resident_registers if polls and self.is_all_resident else self.launchable_registers
+        )
 
 
 class Build:
@@ -59,9 +66,9 @@ class Build:
         )
         lines = rewritten.contractible_lines
         if not lines:
-            return rewritten, self._fit(rewritten.edits, ())
+            return rewritten, self._fit(rewritten, ())
         for options in (("-lineinfo",), ("-lineinfo", "--fmad=false")):
-            probed = self._fit(rewritten.edits, options)
+            probed = self._fit(rewritten, options)
             if rounds_alike(probed, self.original, lambda: self._with_lines, functions, lines):
                 return rewritten, probed
         raise InstrumentError(
@@ -76,8 +83,8 @@ class Build:
             return original
         return self._assemble(self._code.edits(), ("-lineinfo",))
 
-    def _fit(self, edits: Edits, options: tuple[str, ...]) -> Cubin:
-        kernel, target = self._code.kernel, self._target
+    def _fit(self, rewritten: Rewritten, options: tuple[str, ...]) -> Cubin:
+        kernel, target, edits = self._code.kernel, self._target, rewritten.edits
         instructions = (
             each for function in self._code.reach.functions for each in function.instructions
         )
@@ -94,7 +101,7 @@ class Build:
 
         # Each limit, with the spill that is still better than the next limit.
         limits = {target.resident_registers: _TOLERABLE_SPILL_BYTES}
-        limits.setdefault(target.launchable_registers, 0)
+        limits.setdefault(target.most_registers(polls=rewritten.polls), 0)
         frugal = self.original.registers(kernel.name) + _LIGHT_PROBE_REGISTERS
         if _is_light(self._probe) and _FEWEST_REGISTERS <= frugal < target.resident_registers:
             limits[frugal] = 0

@@ -8,6 +8,7 @@ from neutrino_lab.engine.ptx.dataflow import results
 from neutrino_lab.engine.ptx.inputs import InputBinder, Inputs
 from neutrino_lab.engine.ptx.instructions import Access
 from neutrino_lab.engine.ptx.notes import Notes
+from neutrino_lab.engine.ptx.operands import OperandReader
 from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.ptx.uniformity import WAITS
@@ -43,7 +44,8 @@ class FragmentMaker:
     ) -> None:
         """`numbers` are those of the sites, and `variables` those of the module's globals."""
         self._plan, self._lowering, self._emit, self._numbers = plan, lowering, emit, numbers
-        self._notes, self._binder = Notes(plan, lowering), InputBinder(emit, plan, variables)
+        reader = OperandReader(emit, plan.flow, plan.module, variables)
+        self._notes, self._binder = Notes(plan, lowering), InputBinder(emit, plan, reader)
         self._fragments = Fragments()
         self._run: list[tuple[int, Visit]] = []
         self._inputs: dict[tuple[Site, Access | None], Inputs] = {}

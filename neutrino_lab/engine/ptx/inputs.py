@@ -28,9 +28,8 @@ class Inputs:
 
 
 class InputBinder:
-    def __init__(self, emit: Builder, plan: FunctionPlan, variables: dict[str, int]) -> None:
-        self._emit, self._plan = emit, plan
-        self._read = OperandReader(emit, plan.flow, plan.module, variables)
+    def __init__(self, emit: Builder, plan: FunctionPlan, reader: OperandReader) -> None:
+        self._emit, self._plan, self._read = emit, plan, reader
         self._guards: dict[Hashable, Value] = {}
         self._versions: Counter[str] = Counter()
 

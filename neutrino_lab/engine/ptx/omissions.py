@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from neutrino_lab.engine.ptx.instructions import unseen_access
-from neutrino_lab.engine.ptx.reach import Reach
 from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.probes import tracepoints
 from neutrino_lab.probes.ir import Probe
+from neutrino_lab.ptx_syntax import Function
 
 _GLOBAL_CLASSES = {tracepoints.GLOBAL, tracepoints.ASYNC_COPY, tracepoints.TMA}
 
 
 def omissions(
-    reach: Reach,
+    functions: Sequence[Function],
     probe: Probe,
     sites: Sequence[Site],
     regions: Sequence[str],
@@ -36,7 +36,7 @@ def omissions(
                 )
 
     if any(_GLOBAL_CLASSES.intersection(hook.positions) for hook in probe.hooks):
-        instructions = (each for function in reach.functions for each in function.instructions)
+        instructions = (each for function in functions for each in function.instructions)
         names = (
             unseen_access(each, decodes_descriptors=decodes_descriptors) for each in instructions
         )

@@ -7,7 +7,7 @@ from neutrino_lab.engine.ptx.contraction import Contractions
 from neutrino_lab.engine.ptx.dataflow import Dataflow
 from neutrino_lab.engine.ptx.patterns import Patterns
 from neutrino_lab.engine.ptx.sites import SiteFinder
-from neutrino_lab.engine.ptx.uniformity import Uniformity
+from neutrino_lab.engine.ptx.uniformity import Uniformity, may_poll
 from neutrino_lab.probes.passes import Place
 from neutrino_lab.ptx_syntax import Function, Instruction, Module, Operand
 
@@ -24,6 +24,12 @@ class FunctionPlan:
         )
         self.sites = finder.find(self.flow)
         self.exits = list(self._find_exits())
+
+    @property
+    def polls(self) -> bool:
+        """Whether it may wait for another block, which must then be resident."""
+        instructions = self.function.instructions
+        return any(may_poll(each) and self.flow.repeats(each) for each in instructions)
 
     def place(self, instruction: Instruction) -> Place:
         return Place(

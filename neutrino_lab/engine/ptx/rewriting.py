@@ -10,7 +10,7 @@ from neutrino_lab.engine.ptx.omissions import omissions
 from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.reach import Reach
 from neutrino_lab.engine.ptx.selection import ARGUMENT, WARP_SIZE, Selector
-from neutrino_lab.engine.ptx.sites import Site, SiteFinder
+from neutrino_lab.engine.ptx.sites import SiteFinder
 from neutrino_lab.engine.ptx.variables import SharedVariable, Variables
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.probes.builder import Builder
@@ -39,6 +39,7 @@ class Rewritten:
     contractible_lines: frozenset[int]
     #: What the probe would be expected to record, and does not.
     omissions: tuple[str, ...]
+    polls: bool
 
 
 class Excerpt:
@@ -91,8 +92,8 @@ def rewrite(
         if function.body_start is not None
     ]
     divergent = _divergent_hooks(plans, probe, whole_warps)
-    lowering = Lowering(probe, WARP_SIZE, divergent, emit)
-    prologue = lowering.prologue(converged=whole_warps)
+    lowering = Lowering(probe, WARP_SIZE, divergent, emit, whole_warps=whole_warps)
+    prologue = lowering.prologue()
     sites = {site: plan.function for plan in plans for site in plan.sites}
     numbers = {site: number for number, site in enumerate(sites)}
     fragments = {
@@ -116,12 +117,15 @@ def rewrite(
     pairs = [pair for plan in plans for pair in plan.contractions.pairs]
     return Rewritten(
         edits,
-        tuple(_describe(site, function, sources, finder) for site, function in sites.items()),
+        tuple(finder.describe(site, function.name) for site, function in sites.items()),
         finder.regions,
         lowering.layouts(),
         code.variables.shared,
         frozenset(instruction.line for pair in pairs for instruction in pair),
-        omissions(code.reach, probe, list(sites), finder.regions, decodes_descriptors=decodes),
+        omissions(
+            code.reach.functions, probe, list(sites), finder.regions, decodes_descriptors=decodes
+        ),
+        any(plan.polls for plan in plans),
     )
 
 
@@ -185,13 +189,3 @@ def _divergent_hooks(plans: list[FunctionPlan], probe: Probe, whole_warps: bool)
 def _falls_off(function: Function) -> bool:
     graph = FlowGraph(function)
     return graph.exit - 1 in graph.dominators
-
-
-def _describe(
-    site: Site, function: Function, sources: SourceMap, finder: SiteFinder
-) -> metadata.Site:
-    file, line = next(
-        iter(sources.own_frames(site.shown) or sources.frames(site.shown)), (None, None)
-    )
-    region = next(iter(finder.regions_of(site.shown)), None)
-    return metadata.Site(site.opcode, function.name, site.first.line, file, line, region)

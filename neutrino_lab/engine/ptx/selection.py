@@ -18,6 +18,7 @@ VARIABLES = "__neutrino_variables"
 # form, and {x}, {y}, {z} are scratch registers.
 _TEMPLATES = {
     "mov": "mov.{b} {d}, {0}",
+    "constant": "mov.{b} {d}, {0}",
     "bitcast": "mov.{b} {d}, {0}",
     **{name: f"{name}.{{t}} {{d}}, {{0}}, {{1}}" for name in ("add", "sub", "min", "max", "shr")},
     **{name: f"{name}.{{b}} {{d}}, {{0}}, {{1}}" for name in ("and", "or", "xor", "shl")},

@@ -14,6 +14,7 @@ from neutrino_lab.probes.builder import u32
 from neutrino_lab.probes.ir import Hook, Probe, Reg, Value
 from neutrino_lab.ptx_syntax import Instruction, Module
 from neutrino_lab.ptx_syntax.flow import Block
+from neutrino_lab.trace import metadata
 
 
 @dataclass(eq=False)
@@ -54,13 +55,21 @@ class SiteFinder:
             sites += filter(None, (self._instruction(flow, each) for each in block.instructions))
         return [site for site in sites if self._is_in_focus(site.shown)]
 
-    def regions_of(self, instruction: Instruction) -> list[str]:
+    def describe(self, site: Site, function: str, opcode: str | None = None) -> metadata.Site:
+        """`opcode` is shown for a single instruction in place of its own."""
+        frames = self._sources.own_frames(site.shown) or self._sources.frames(site.shown)
+        file, line = next(iter(frames), (None, None))
+        region = next(iter(self._regions_of(site.shown)), None)
+        opcode = opcode if opcode and site.is_instruction else site.opcode
+        return metadata.Site(opcode, function, site.first.line, file, line, region)
+
+    def _regions_of(self, instruction: Instruction) -> list[str]:
         return self._sources.regions(instruction) if self.regions else []
 
     def _is_in_focus(self, instruction: Instruction) -> bool:
         focus = self._probe.focus
         return not focus.chooses_sites or focus.keeps(
-            self._sources.frames(instruction), self.regions_of(instruction)
+            self._sources.frames(instruction), self._regions_of(instruction)
         )
 
     def _function(self, flow: Dataflow) -> Iterator[Site]:
@@ -84,7 +93,7 @@ class SiteFinder:
     def _regions(self, block: Block) -> Iterator[Site]:
         """Instructions with no line of the user's belong to a region if they lie within it."""
         placed = [
-            (index, next(iter(self.regions_of(each)), None))
+            (index, next(iter(self._regions_of(each)), None))
             for index, each in enumerate(block.instructions if self.regions else ())
             if self._sources.own_frames(each)
             and each.opcode != "call"

@@ -133,7 +133,7 @@ class Uniformity:
         region = graph.reachable(successors, graph.post_dominators.get(block))
         # Lanes in the region may be waiting for those that left it, so those must not wait.
         if any(
-            instruction.opcode in WAITS or (index in graph.looping and _may_poll(instruction))
+            instruction.opcode in WAITS or (index in graph.looping and may_poll(instruction))
             for index in region
             for instruction in graph.blocks[index].instructions
         ):
@@ -154,7 +154,7 @@ def _is_everyone(mask: Operand) -> bool:
     return mask in (Immediate(-1), Immediate(0xFFFFFFFF))
 
 
-def _may_poll(instruction: Instruction) -> bool:
+def may_poll(instruction: Instruction) -> bool:
     return instruction.opcode in ("atom", "membar", "fence", "nanosleep") or (
         instruction.opcode == "ld" and not {*_ORDERED, "cv", "cg"}.isdisjoint(instruction.modifiers)
     )

@@ -1,22 +1,31 @@
 """Addresses in a launch's buffer, from the probed kernel's extra argument (see `BufferPlan`)."""
 
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import TRUE, Value
+from neutrino_lab.probes.ir import TRUE, Reg, Value
 from neutrino_lab.probes.layout import CELL_BYTES
 from neutrino_lab.probes.sampling import SCRAMBLE_SHIFT, SCRAMBLER
 from neutrino_lab.probes.schema import Type
 
 _CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
 
+_WARP, _UNSAMPLED = Reg("warp_index", Type.U32, "state"), -1
+
 
 class Buffer:
-    """Nothing here is kept in a register: the argument is cheap to read again."""
+    """The argument is cheap to read again. With `keeps_warp`, one register saves the rest."""
 
-    def __init__(self, emit: Builder, warp_size: int, map_count: int, sample: int) -> None:
+    def __init__(
+        self, emit: Builder, warp_size: int, map_count: int, sample: int, *, keeps_warp: bool
+    ) -> None:
+        self.state = [_WARP] if keeps_warp else []
         self._emit = emit
         self._warp_size = warp_size
         self._map_count, self._sample = map_count, sample
         self.argument_bytes = _SLABS + 8 * map_count
+
+    def open(self) -> None:
+        for reg in self.state:
+            self._emit.assign(reg, self._emit.select(self._is_chosen(), self._number(), _UNSAMPLED))
 
     def control(self) -> Value:
         return self._argument(_CONTROL, Type.U64)
@@ -35,6 +44,14 @@ class Buffer:
 
     def warp(self) -> Value:
         """The index of this warp among those that are recorded."""
+        return self._emit.op("mov", Type.U32, _WARP) if self.state else self._number()
+
+    def is_sampled(self) -> Value:
+        """Whether this block is among `sampled_blocks`."""
+        is_kept = self.state and self._sample > 1
+        return self._emit.binary("ne", _WARP, _UNSAMPLED) if is_kept else self._is_chosen()
+
+    def _number(self) -> Value:
         emit, shift = self._emit, self._warp_size.bit_length() - 1
         threads = emit.add(emit.op("block_threads", Type.U32), self._warp_size - 1)
         first = emit.binary("mul", self._run_of_blocks(), emit.binary("shr", threads, shift))
@@ -43,8 +60,7 @@ class Buffer:
     def table(self, map_index: int) -> Value:
         return self._emit.offset(self.control(), self._argument(_SLABS + 8 * map_index), CELL_BYTES)
 
-    def is_sampled(self) -> Value:
-        """Whether this block is among `sampled_blocks`."""
+    def _is_chosen(self) -> Value:
         emit, every = self._emit, self._sample
         if every == 1:
             return TRUE

@@ -24,23 +24,22 @@ def remove_dead_code(fragments: Sequence[list[Node]]) -> set[Reg]:
             live.add(reg)
             pending += (read for op in writers.get(reg, ()) for read in reads(op))
 
-    def is_needed(node: Node) -> bool:
-        return not isinstance(node, Op) or node.name in EFFECTS or node.result in live
+    def pruned(nodes: Sequence[Node]) -> list[Node]:
+        return [
+            replace(node, body=tuple(pruned(node.body))) if isinstance(node, Rarely) else node
+            for node in nodes
+            if not isinstance(node, Op) or node.name in EFFECTS or node.result in live
+        ]
 
     for fragment in fragments:
-        fragment[:] = [
-            replace(node, body=tuple(filter(is_needed, node.body)))
-            if isinstance(node, Rarely)
-            else node
-            for node in filter(is_needed, fragment)
-        ]
+        fragment[:] = pruned(fragment)
     return live
 
 
-def _ops(fragment: list[Node]) -> Iterator[Op]:
-    for node in fragment:
+def _ops(nodes: Sequence[Node]) -> Iterator[Op]:
+    for node in nodes:
         if isinstance(node, Rarely):
             yield Op("sync", None, (node.again,), node.guard)
-            yield from node.body
+            yield from _ops(node.body)
         elif isinstance(node, Op):
             yield node

@@ -67,7 +67,8 @@ class Record:
         mask_word = words if has_spare_word and mask.is_partial != FALSE else 0
         strides_word = words + (mask_words if mask_word else 0) if trailing else 0
         self.form = replace(form, cells=cells, mask_word=mask_word, strides_word=strides_word)
-        self._number: Value = u32(forms.number(self.form))
+        number = forms.number(self.form)
+        self._number: Value = u32(number) if form.slot >= 0 else self.emit.site_constant(number)
         self._form_cells: Value = u32(cells)
         #: Each optional part: its flag, its cells, and whether it is there.
         self.extras = [(HAS_MASK, 1, FALSE if mask_word else mask.is_partial)]
@@ -85,7 +86,7 @@ class Record:
             words += emit.words(self.mask.bits)
         if not form.strides_word:
             words += [u32(0)] * (-len(words) % CELL_WORDS)
-        writes = emit.both(self.lanes.is_leader, room.granted)
+        writes = room.writer
         _store(emit, room.address, words, writes)
         _, _, has_mask_cell = self.extras[0]
         if has_mask_cell != FALSE:
@@ -159,6 +160,23 @@ class Note(Record):
                 address = emit.offset(room.address, word, 4)
                 emit.effect("store", address, value, guard=emit.both(present, room.granted))
             word = emit.add(word, emit.select(present, cells * CELL_WORDS, 0))
+
+
+class EvenNote:
+    """The cheapest note, for a whole warp with evenly spaced values. `fits` says if this is one."""
+
+    def __init__(self, lanes: Lanes, forms: Forms, key: Hashable, value: Value) -> None:
+        emit, (low, *high) = lanes.emit, lanes.emit.words(value)
+        first = lanes.shuffle(low, u32(0))
+        stride = emit.binary("sub", lanes.shuffle(low, u32(1)), first)
+        is_even = emit.binary("eq", low, emit.add(first, emit.binary("mul", stride, lanes.lane)))
+        self.fits = emit.both(
+            is_even, *(emit.binary("eq", word, lanes.shuffle(word, u32(0))) for word in high)
+        )
+        form = Form(1, False, slot=forms.slot(key), word=1, bits=value.type.bits)
+        form = replace(form, strides_word=2 + len(high), evenly_spaced=True)
+        #: One cell, which lane 0 writes.
+        self.words = [u32(forms.number(form)), low, *high, stride, u32(0)][:CELL_WORDS]
 
 
 def stamp(emit: Builder, clock: Value, low_half: Value) -> list[Value]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from neutrino_lab.probes.builder import Builder
+from neutrino_lab.probes.builder import Builder, u32
 from neutrino_lab.probes.ir import ADDRESS, Const, Hook, Node, Probe, Reg, Save, Value
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes.binding import START_CLOCK, BoundSave, bind
@@ -26,11 +26,25 @@ class Lowering:
     """Ask for every fragment of the kernel, and then for the `layouts`."""
 
     def __init__(
-        self, probe: Probe, warp_size: int, divergent: Iterable[Hook], emit: Builder
+        self,
+        probe: Probe,
+        warp_size: int,
+        divergent: Iterable[Hook],
+        emit: Builder,
+        *,
+        whole_warps: bool = False,
+        keeps_warp: bool = False,
     ) -> None:
-        """`divergent` are the hooks that run at any place that is not converged."""
+        """`divergent` are the hooks that run at any place that is not converged.
+
+        `whole_warps` promises that no warp is partial. `keeps_warp` suits fragments that are
+        compiled apart, and so cannot share the work of finding the warp's index.
+        """
+        self._whole_warps = whole_warps
         self._probe, self._warp_size, self._emit = probe, warp_size, emit
-        self._buffer = Buffer(emit, warp_size, len(probe.maps), probe.focus.sample)
+        self._buffer = Buffer(
+            emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=keeps_warp
+        )
         self.argument_bytes = self._buffer.argument_bytes
         diverging = {save.map for hook in divergent for save in _saves(hook)}
         self._writers = {
@@ -50,16 +64,22 @@ class Lowering:
             if name in self._opened_early
             for reg in each.state
         )
-        return [START_CLOCK, *(reg for reg, _ in self._probe.registers), *cursors]
+        return [
+            START_CLOCK,
+            *self._buffer.state,
+            *(reg for reg, _ in self._probe.registers),
+            *cursors,
+        ]
 
     def layouts(self) -> tuple[MapLayout, ...]:
         return tuple(writer.layout(self._warp_size) for writer in self._writers.values())
 
-    def prologue(self, converged: bool) -> list[Node]:
-        """The first thing that the kernel runs. It is `converged` if no warp is partial."""
+    def prologue(self) -> list[Node]:
+        """The first thing that the kernel runs."""
         emit, lanes = self._emit, self._lanes(converged=True)
         time, clock = emit.op("time", Type.U64), emit.op("clock", Type.U64)
         header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
+        self._buffer.open()
         writes = emit.both(lanes.is_leader, self._buffer.is_sampled())
         for index, schema in enumerate(self._probe.maps):
             if schema.type != "hash":
@@ -68,7 +88,9 @@ class Lowering:
         for reg, initial in self._probe.registers:
             emit.assign(reg, initial)
         self._open(early=True)
-        return self._whole(Visit(self.kernel_hooks(before=True), Place(converged, repeats=False)))
+        return self._whole(
+            Visit(self.kernel_hooks(before=True), Place(self._whole_warps, repeats=False))
+        )
 
     def epilogue(self, place: Place) -> list[Node]:
         """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
@@ -177,12 +199,21 @@ class Lowering:
         emit, lanes = self._emit, self._lanes(converged=False)
         first_thread = emit.binary("and", emit.op("thread", Type.U32), -self._warp_size)
         existing = emit.binary("sub", emit.op("block_threads", Type.U32), first_thread)
-        existing = emit.binary("min", existing, self._warp_size)
+        existing = (
+            u32(self._warp_size)
+            if self._whole_warps
+            else emit.binary("min", existing, self._warp_size)
+        )
         leaving = lanes.count(lanes.members)
-        are_some = emit.binary("ne", leaving, existing)
-        counts = emit.both(lanes.is_leader, are_some, self._buffer.is_sampled())
-        tally = emit.op("atomic_add", Type.U32, self._buffer.exit_tally(), leaving, guard=counts)
-        gone = lanes.shuffle(emit.select(counts, tally, 0), lanes.leader)
+        # A whole warp usually leaves at once.
+        gone = Reg("lanes_gone", Type.U32, "state")
+        emit.assign(gone, 0)
+        counts = emit.both(lanes.is_leader, self._buffer.is_sampled())
+        with emit.rarely(lanes.any(emit.binary("ne", leaving, existing))):
+            tally = emit.op(
+                "atomic_add", Type.U32, self._buffer.exit_tally(), leaving, guard=counts
+            )
+            emit.assign(gone, lanes.shuffle(tally, lanes.leader))
         return emit.binary("eq", emit.add(gone, leaving), existing)
 
 

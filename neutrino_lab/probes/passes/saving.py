@@ -7,7 +7,7 @@ from neutrino_lab.probes.builder import u32
 from neutrino_lab.probes.ir import FALSE, Const, Reg, Value
 from neutrino_lab.probes.layout import CELL_BYTES, Form, MapLayout, Origin, Source
 from neutrino_lab.probes.passes.binding import BoundSave
-from neutrino_lab.probes.passes.encoding import Forms, Mask, Note, Record
+from neutrino_lab.probes.passes.encoding import EvenNote, Forms, Mask, Note, Record
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Place
 from neutrino_lab.probes.passes.stream import Room, Stream
@@ -67,10 +67,37 @@ class ArrayWriter:
         note = Note(lanes, self._forms, key, value, uniform=uniform, stamped=stamped)
         self._expect(note, place)
         room = self.stream.reserve(lanes, emit.select(guard, note.cells(), 0), u32(0), for_all=True)
-        note.write(Room(room.address, emit.both(room.granted, guard)), clock)
+        note.write(room.at(emit, u32(0), guard), clock)
 
     def save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         """Write the first of `saves`. The others are those of this map that follow in the run."""
+        emit, first = lanes.emit, saves[0]
+        if self._pending or self.count or lanes.converged or not self._plan(first).noted:
+            self._save(lanes, saves)
+            return
+        is_done = self._save_regular(lanes, first)
+        with emit.rarely(emit.negate(is_done)):
+            self._save(Lanes(emit, lanes.warp_size, converged=False), saves[:1])
+
+    def _save_regular(self, lanes: Lanes, bound: BoundSave) -> Value:
+        """The short way, where the whole warp turns out to save evenly spaced values."""
+        emit, plan = lanes.emit, self._plan(bound)
+        record = Record(lanes, self._forms, plan.form, Mask(lanes.everyone, FALSE), plan.words)
+        notes = [EvenNote(lanes, self._forms, key, value) for key, value in plan.noted]
+        is_regular = emit.both(bound.save.guard, *(note.fits for note in notes))
+        room, is_done = self.stream.reserve_at_once(
+            lanes, record.form.cells + len(notes), is_regular
+        )
+        record.write_head(
+            room, plan.clock, [word for value, _ in plan.payload for word in emit.words(value)]
+        )
+        for cell, note in enumerate(notes, record.form.cells):
+            emit.effect(
+                "store", emit.add(room.address, cell * CELL_BYTES), *note.words, guard=room.writer
+            )
+        return is_done
+
+    def _save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         if not self._pending:
             self._reserve(lanes, saves)
         if not self._pending:
@@ -110,10 +137,7 @@ class ArrayWriter:
             emit.select(present, emit.binary("mul", each, len(plans)), 0),
             for_all=bool(notes),
         )
-        granted = emit.both(room.granted, present)
-        rooms = [
-            Room(emit.offset(room.address, start, CELL_BYTES), granted) for start in starts[:-1]
-        ]
+        rooms = [room.at(emit, start, present) for start in starts[:-1]]
         for note, note_room in zip(notes, rooms[1:], strict=False):
             note.write(note_room, first.clock)
         self._pending = list(zip(records, rooms, plans, strict=False))

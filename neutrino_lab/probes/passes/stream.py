@@ -26,10 +26,18 @@ _NO_CHUNK = 1
 
 @dataclass(frozen=True)
 class Room:
-    """`address` holds in the leader, or in every lane if that was asked for."""
+    """`address` holds in the leader, or in every lane if that was asked for.
+
+    `writer` holds in the leader, if the room was `granted`.
+    """
 
     address: Value
     granted: Value
+    writer: Value
+
+    def at(self, emit: Builder, cell: Value, condition: Value) -> "Room":
+        granted, writer = (emit.both(each, condition) for each in (self.granted, self.writer))
+        return Room(emit.offset(self.address, cell, CELL_BYTES), granted, writer)
 
 
 class Stream:
@@ -62,12 +70,12 @@ class Stream:
 
     def reserve(self, lanes: Lanes, cells: Value, records: Value, *, for_all: bool) -> Room:
         """Take `cells` cells, or count `records` as dropped."""
-        emit, granted = self._emit, TRUE
+        emit = self._emit
         owner, at = lanes.is_leader, self._at
         if not self.grows:
             address = emit.offset(self._buffer.control(), at, CELL_BYTES)
             emit.assign(at, emit.add(at, cells))
-            return Room(address, granted)
+            return Room(address, TRUE, owner)
 
         is_short = emit.binary("gt", emit.add(at, cells), self._end)
         if self.diverges:
@@ -77,10 +85,24 @@ class Stream:
         with emit.rarely(is_short):
             self._take_chunk(lanes, cells, records, owner)
         cursor = lanes.shuffle(at, lanes.leader) if self.diverges and for_all else at
-        unclassed = emit.binary("shl", cursor, 2)
-        address = emit.offset(self._buffer.control(), unclassed, CELL_BYTES // 4)
+        address, granted = self._address(cursor), emit.binary("ne", self._end, _FULL)
         emit.assign(at, emit.add(at, cells), owner)
-        return Room(address, emit.binary("ne", self._end, _FULL))
+        return Room(address, granted, emit.both(lanes.is_leader, granted))
+
+    def reserve_at_once(self, lanes: Lanes, cells: int, condition: Value) -> tuple[Room, Value]:
+        """Take cells if `condition` holds in the whole warp and the chunk has them. Says if so."""
+        emit, is_first = self._emit, self._emit.binary("eq", lanes.lane, 0)
+        # Only lane 0 needs the room, but none of the others may be full.
+        wanted = emit.select(is_first, emit.add(self._at, cells), _NO_CHUNK)
+        is_ready = emit.both(condition, emit.binary("le", wanted, self._end))
+        is_done = emit.binary("eq", lanes.ballot(is_ready), lanes.everyone)
+        room = Room(self._address(self._at), is_done, emit.both(is_done, is_first))
+        emit.assign(self._at, wanted, room.writer)
+        return room, is_done
+
+    def _address(self, cursor: Value) -> Value:
+        unclassed = self._emit.binary("shl", cursor, 2)
+        return self._emit.offset(self._buffer.control(), unclassed, CELL_BYTES // 4)
 
     def drop(self, records: Value, guard: Value) -> None:
         tally, count = self._buffer.dropped_tally(self._index), self._emit.cast(records, Type.U64)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import FALSE, TRUE, Const, Op, Rarely, Reg, Save, Value, wrap
+from neutrino_lab.probes.ir import FALSE, TRUE, Const, Rarely, Reg, Save, Value, wrap
 from neutrino_lab.probes.layout import CELL_BYTES, MapLayout, Table
 from neutrino_lab.probes.passes.binding import BoundSave
 from neutrino_lab.probes.passes.buffer import Buffer
@@ -63,7 +63,8 @@ class TableWriter:
         else:
             assert isinstance(packed, Const)
             entry = self._entry(
-                emit, u32(self._fixed.setdefault(int(packed.value), len(self._fixed)))
+                emit,
+                emit.site_constant(self._fixed.setdefault(int(packed.value), len(self._fixed))),
             )
             emit.effect("store", entry, u32(1), guard=is_first)
 
@@ -117,8 +118,7 @@ class TableWriter:
         emit.assign(index, following, emit.both(searches, emit.negate(is_found)))
         emit.assign(left, emit.select(is_found, 0, emit.add(left, -1)), searches)
         again = lanes.any(emit.binary("gt", left, 1))
-        body = tuple(node for node in emit.take() if isinstance(node, Op))
-        emit.nodes = [*outer, Rarely(TRUE, body, again)]
+        emit.nodes = [*outer, Rarely(TRUE, tuple(emit.nodes), again)]
 
         is_lost = emit.binary("ne", left, 0)
         emit.effect("atomic_add", self._buffer.table(self._index), wrap(1, Type.U64), guard=is_lost)

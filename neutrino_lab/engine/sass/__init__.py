@@ -1,0 +1,1 @@
+"""The SASS route: splice probe code into a compiled cubin."""

@@ -1,0 +1,83 @@
+"""Decode machine code with nvdisasm."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from neutrino_lab.errors import InstrumentError
+
+INSTRUCTION_BYTES = 16
+_LINE = re.compile(
+    r"^\s*/\*([0-9a-f]{4,})\*/\s+(?:@(!?U?P\w+)\s+)?([A-Z][\w.]*)\s*(.*?)\s*;", re.MULTILINE
+)
+_COMMA = re.compile(r",\s*(?![^\[{]*[\]}])")
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One instruction. `guard` is such as `!P0`, or empty."""
+
+    address: int
+    bits: int
+    guard: str
+    mnemonic: str
+    arguments: str
+
+    @cached_property
+    def opcode(self) -> str:
+        return self.mnemonic.partition(".")[0]
+
+    @cached_property
+    def modifiers(self) -> list[str]:
+        return self.mnemonic.split(".")[1:]
+
+    @cached_property
+    def operands(self) -> list[str]:
+        return _COMMA.split(self.arguments) if self.arguments else []
+
+    @property
+    def text(self) -> str:
+        """Without the reuse flags, which only steer a cache."""
+        guard = f"@{self.guard} " if self.guard else ""
+        return f"{guard}{self.mnemonic} {self.arguments.replace('.reuse', '')}".rstrip()
+
+
+def to_bytes(code: Sequence[int]) -> bytes:
+    return b"".join(bits.to_bytes(INSTRUCTION_BYTES, "little") for bits in code)
+
+
+def from_bytes(data: bytes) -> list[int]:
+    starts = range(0, len(data), INSTRUCTION_BYTES)
+    return [int.from_bytes(data[at : at + INSTRUCTION_BYTES], "little") for at in starts]
+
+
+def disassemble(code: Sequence[int], capability: int) -> list[Line]:
+    # The variant with `a` has every instruction of its architecture.
+    arch = f"SM{capability}{'a' if capability >= 90 else ''}"
+    with tempfile.NamedTemporaryFile(prefix="neutrino-") as file:
+        file.write(to_bytes(code))
+        file.flush()
+        command = [_program(), "--binary", arch, "--no-dataflow", file.name]
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    found = _LINE.findall(result.stdout)
+    if result.returncode or len(found) != len(code):
+        said = " ".join(result.stderr.split()[:40]) or f"{len(found)} of {len(code)} instructions"
+        raise InstrumentError(
+            f"nvdisasm cannot decode its machine code ({said}). If the code is sound, try: "
+            "pip install --upgrade nvidia-cuda-nvdisasm"
+        )
+    return [Line(int(at, 16), bits, *rest) for bits, (at, *rest) in zip(code, found, strict=True)]
+
+
+@cache
+def _program() -> str:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if not (path := find_nvidia_binary_utility("nvdisasm")):
+        raise InstrumentError(
+            "It has only machine code, and nvdisasm is missing: pip install nvidia-cuda-nvdisasm"
+        )
+    return str(path)

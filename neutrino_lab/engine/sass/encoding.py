@@ -1,0 +1,129 @@
+"""The fields of a 128-bit instruction, and the few instructions that are encoded by hand."""
+
+from dataclasses import dataclass
+
+from neutrino_lab.errors import InstrumentError
+
+ZERO_REGISTER, TRUE_PREDICATE, NO_BARRIER = 255, 7, 7
+BARRIERS = 6
+ALL_BARRIERS = (1 << BARRIERS) - 1
+#: Cycles until an integer result can be read, and until a predicate can guard an instruction.
+RESULT_STALL, PREDICATE_STALL = 6, 13
+_ALL_PREDICATES, _WORD_SIZE = 0x7F, 4
+
+
+@dataclass(frozen=True)
+class Bits:
+    first: int
+    count: int
+
+    def get(self, instruction: int) -> int:
+        return instruction >> self.first & (1 << self.count) - 1
+
+    def set(self, instruction: int, value: int) -> int:
+        mask = (1 << self.count) - 1
+        return instruction & ~(mask << self.first) | (value & mask) << self.first
+
+
+GUARD, SECOND_GUARD = Bits(12, 4), Bits(87, 4)
+DESTINATION, SOURCE_A, SOURCE_B, SOURCE_C = (Bits(first, 8) for first in (16, 24, 32, 64))
+IMMEDIATE = Bits(32, 32)
+STALL, KEEPS_RUNNING = Bits(105, 4), Bits(109, 1)
+WRITE_BARRIER, READ_BARRIER, WAITS, REUSE = Bits(110, 3), Bits(113, 3), Bits(116, 6), Bits(122, 4)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    #: The parts of a jump's distance from the next instruction, in 4-byte units, lowest first.
+    distance: tuple[Bits, ...]
+    uniform_register_bits: int = 6
+    #: Where accesses name a descriptor that nvdisasm shows only if this bit is set.
+    shows_descriptor: Bits | None = None
+
+
+_WHOLE, _SPLIT = (Bits(34, 48),), (Bits(16, 8), Bits(34, 48))
+_BY_MAJOR = {
+    7: Architecture(_WHOLE),
+    8: Architecture(_WHOLE, shows_descriptor=Bits(101, 1)),
+    9: Architecture(_SPLIT),
+    **dict.fromkeys((10, 11, 12), Architecture(_SPLIT, uniform_register_bits=8)),
+}
+#: A convergence barrier holds the distance to where its lanes meet.
+MEETING_DISTANCE = (Bits(34, 30),)
+
+
+def architecture(capability: int) -> Architecture:
+    if capability < 75 or capability // 10 not in _BY_MAJOR:
+        raise InstrumentError(
+            f"Machine code for sm_{capability} cannot be probed. Build the kernel with its PTX."
+        )
+    return _BY_MAJOR[capability // 10]
+
+
+def with_distance(instruction: int, parts: tuple[Bits, ...], nbytes: int) -> int:
+    distance = nbytes >> 2
+    for part in parts:
+        instruction, distance = part.set(instruction, distance), distance >> part.count
+    return instruction
+
+
+def with_stall(instruction: int, cycles: int) -> int:
+    """At least this stall. A long one is valid only if the warp may give way to others."""
+    if STALL.get(instruction) >= cycles:
+        return instruction
+    return STALL.set(KEEPS_RUNNING.set(instruction, 0) if cycles > 2 else instruction, cycles)
+
+
+def with_waits(instruction: int, barriers: int) -> int:
+    return WAITS.set(instruction, WAITS.get(instruction) | barriers)
+
+
+def in_place_of(old: int, new: int) -> int:
+    """`new`, with the guard, the stall and the waits of `old`."""
+    for part in (GUARD, STALL, KEEPS_RUNNING, WAITS):
+        new = part.set(new, part.get(old))
+    return new
+
+
+def _plain(opcode: int, *fields: tuple[Bits, int]) -> int:
+    control = (
+        (STALL, 1),
+        (KEEPS_RUNNING, 1),
+        (WRITE_BARRIER, NO_BARRIER),
+        (READ_BARRIER, NO_BARRIER),
+    )
+    for part, value in ((GUARD, TRUE_PREDICATE), *control, *fields):
+        opcode = part.set(opcode, value)
+    return opcode
+
+
+NOP = _plain(0x918)
+JUMP = with_stall(_plain(0x947, (SECOND_GUARD, TRUE_PREDICATE)), 5)
+_ALL_BYTES = (Bits(72, 4), 0xF)
+
+
+def move(destination: int, source: str) -> int:
+    """From `R3`, `UR3` or a number such as `0x10`."""
+    target = (DESTINATION, destination)
+    if source.startswith("0x"):
+        return _plain(0x802, target, (IMMEDIATE, int(source, 16)), _ALL_BYTES)
+    number = ZERO_REGISTER if source == "RZ" else int(source.lstrip("UR"))
+    if source.startswith("UR"):
+        return _plain(0xC02, target, (SOURCE_B, number), _ALL_BYTES, (Bits(91, 1), 1))
+    return _plain(0x202, target, (SOURCE_B, number), _ALL_BYTES)
+
+
+def load_constant(destination: int, offset: int) -> int:
+    """From the bank of the kernel's parameters. Its result needs a barrier."""
+    fields = (DESTINATION, destination), (SOURCE_A, ZERO_REGISTER), (Bits(38, 16), offset)
+    return _plain(0xB82, *fields, (Bits(73, 3), _WORD_SIZE))
+
+
+def save_predicates(register: int) -> int:
+    return _plain(
+        0x803, (DESTINATION, register), (SOURCE_A, ZERO_REGISTER), (IMMEDIATE, _ALL_PREDICATES)
+    )
+
+
+def restore_predicates(register: int) -> int:
+    return _plain(0x804, (SOURCE_A, register), (IMMEDIATE, _ALL_PREDICATES))
