@@ -97,15 +97,16 @@ class MapRecords:
         clocks = (first >> 16 & 0xFFFF) << 32 | first >> 32 & 0xFFFFFFFF
         clock_origin = int(clocks[0] + _clock_difference(clocks, clocks[0]).min())
         time_origin = int(times.min())
+        counts = streams.event_count.clip(max=1) if self._has_one_event else streams.event_count
         values = (first & 0xFFFF, _clock_difference(clocks, clock_origin), times - time_origin)
         sm, clock, time, events, dropped = (
-            value.reshape(self.shape) for value in (*values, streams.event_count, streams.dropped)
+            value.reshape(self.shape) for value in (*values, counts, streams.dropped)
         )
         return Warps(sm, clock, time, events, dropped, clock_origin, time_origin)
 
     def block_runs(self, max_events: int = BATCH_EVENTS) -> Iterator[range]:
         """Split the recorded blocks into runs, each of which `decode` reads on its own."""
-        totals = np.concatenate([[0], self.warps.event_count.sum(1).cumsum()])
+        totals = np.concatenate([[0], self.streams.event_count.reshape(self.shape).sum(1).cumsum()])
         start = 0
         while start < self.shape[0]:
             stop = int(np.searchsorted(totals, totals[start] + max_events, "right")) - 1
@@ -124,6 +125,24 @@ class MapRecords:
         `window` keeps only those events of each warp. `blocks` are the indices of the recorded
         blocks, where they are a sample.
         """
+        if not self._has_one_event:
+            return self._decode(run, fields, window, blocks)
+        return _merge_events(
+            self._decode(run, fields, _ALL_EVENTS if 0 in window else range(0), blocks)
+        )
+
+    @property
+    def _has_one_event(self) -> bool:
+        """With one record for each thread, it does not matter which lanes saved together."""
+        return self.schema.level == "thread" and self.schema.cap == 1
+
+    def _decode(
+        self,
+        run: range,
+        fields: Sequence[str] | None,
+        window: range,
+        blocks: NDArray[np.int64] | None,
+    ) -> Batch:
         from neutrino_lab.trace import cell_kernels
 
         streams, tables, warp_size = self.streams, self._tables, self.layout.warp_size
@@ -193,6 +212,22 @@ class MapRecords:
         if field.type is Type.F32:
             return bits.astype(np.uint32).view(np.float32).astype(np.float64)
         return bits.astype(np.int32).astype(np.int64) if field.type.is_signed else bits
+
+
+def _merge_events(batch: Batch) -> Batch:
+    """One event for each warp, whose lanes each took part in at most one."""
+    is_first = batch.event == 0
+    if is_first.all():
+        return batch
+    firsts = np.flatnonzero(is_first)
+    events, lanes = np.nonzero(batch.active)
+    source = np.repeat(firsts[:, None], batch.warp_size, 1)
+    source[is_first.cumsum()[events] - 1, lanes] = events
+    fields = {name: np.take_along_axis(each, source, 0) for name, each in batch.fields.items()}
+    places = (each[firsts] for each in (batch.grid, batch.position, batch.warp, batch.event))
+    grid, position, warp, event = places
+    mask = np.bitwise_or.reduceat(batch.mask, firsts)
+    return Batch(batch.run, batch.warp_size, grid, position, warp, event, mask, fields)
 
 
 def _clock_difference(later: NDArray[np.int64], earlier: Any) -> NDArray[np.int64]:

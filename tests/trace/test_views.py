@@ -172,11 +172,12 @@ def test_changing_a_dataset_leaves_the_launch_alone():
     assert len(launch.records("dmat")) == 32
 
 
-def test_a_thread_map_counts_its_cap_per_lane():
-    schema = MapSchema("log", "thread", 1, (Field("value", Type.U32, True),))
+@pytest.mark.parametrize(("cap", "event_count"), [(1, 1), (2, 2)])
+def test_a_thread_map_counts_its_cap_per_lane(cap, event_count):
+    schema = MapSchema("log", "thread", cap, (Field("value", Type.U32, True),))
     events = [{"value": 7, "mask": 0x0000FFFF}, {"value": 9, "mask": 0xFFFF0000}]
     view = launch_of(encode(schema, [[events]]))["log"]
-    assert (view.sizes["event"], view.cap) == (2, 1)
+    assert (view.sizes["event"], view.cap) == (event_count, cap)
     assert (view.value.count("event") == 1).all()
     assert view.value.max("event").values.ravel().tolist() == [7] * 16 + [9] * 16
 
