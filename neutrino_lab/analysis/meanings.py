@@ -32,7 +32,7 @@ def clock_field(schema: MapSchema) -> str | None:
 def access_fields(schema: MapSchema) -> AccessFields | None:
     """None unless each event has a time, and an address for each lane."""
     per_lane = [field for field in schema.fields if field.per_lane]
-    # An address loses its unit when it is narrowed to 32 bits.
+    # A global address loses its unit when it is narrowed to 32 bits.
     address = next((f for f in per_lane if f.unit is Unit.ADDRESS or f.name == "addr"), None)
     if address is None or address.type.is_float or (clock := clock_field(schema)) is None:
         return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.ir import TRUE, Const, Op, Probe, Save, Value
 from neutrino_lab.probes.schema import Field, Unit
-from neutrino_lab.probes.tracepoints import KERNEL
+from neutrino_lab.probes.tracepoints import KERNEL, SHARED
 
 #: The units that a value may have. None stands for a constant.
 Units = frozenset[Unit | None]
@@ -74,6 +74,9 @@ def _follow(probe: Probe, held: dict[Value, Units]) -> dict[tuple[str, str], set
     fields = {schema.name: schema.fields for schema in probe.maps}
     for hook in probe.hooks:
         known = dict(held)
+        # Only an offset in shared memory is still an address in 32 bits.
+        is_shared = all(SHARED in position for position in hook.positions)
+        castable = _INDICES | {Unit.ADDRESS} if is_shared else _INDICES
         for node in hook.body:
             args = [
                 _CONSTANT
@@ -85,14 +88,14 @@ def _follow(probe: Probe, held: dict[Value, Units]) -> dict[tuple[str, str], set
                 for field, units in zip(fields[node.map], args, strict=True):
                     saved[node.map, field.name] |= units
             elif node.result:
-                known[node.result] = _result(node, args)
+                known[node.result] = _result(node, args, castable)
                 if node.result in held:
                     held[node.result] |= known[node.result]
                     known[node.result] = held[node.result]
     return saved
 
 
-def _result(op: Op, args: list[Units]) -> Units:
+def _result(op: Op, args: list[Units], castable: set[Unit]) -> Units:
     if op.name in _SOURCES:
         return frozenset([_SOURCES[op.name]])
     # Only a direct result of nl.elapsed() is stored as a reading.
@@ -101,7 +104,7 @@ def _result(op: Op, args: list[Units]) -> Units:
     )
     if op.name in ("mov", "select", "min", "max", "warp_min", "warp_max"):
         return units
-    if op.name == "cast" and _only(units) in _INDICES:
+    if op.name == "cast" and _only(units) in castable:
         return units
     if args and units <= _CONSTANT:
         return units
