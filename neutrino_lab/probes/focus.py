@@ -30,6 +30,10 @@ class LineRange:
             )
         return cls((match[1] or "").removeprefix("./"), int(match[2]), int(match[3] or match[2]))
 
+    def __str__(self) -> str:
+        last = f"-{self.last}" if self.last > self.first else ""
+        return f"{self.file}:{self.first}{last}".removeprefix(":")
+
     def holds(self, frames: Frames) -> bool:
         return any(
             self.first <= line <= self.last

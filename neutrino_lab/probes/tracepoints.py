@@ -20,7 +20,7 @@ CLASSES: dict[str, tuple[str, frozenset[Reg]]] = {
     FUNCTION: ("A device function's entry (before) or return (after)", frozenset({ir.SITE})),
     BASIC_BLOCK: ("Instructions with no branch between", frozenset({ir.SITE, ir.INSTRUCTIONS})),
     REGION: (
-        "Instructions of one marked region with no branch between",
+        "Instructions of one marked region with no branch or call between",
         frozenset({ir.SITE, ir.INSTRUCTIONS, ir.REGION}),
     ),
     GLOBAL: ("Loads, stores, atomics and copies of global memory", _ACCESS),

@@ -20,6 +20,7 @@ def provenance(launch: Launch, records: Map) -> dict[str, Any]:
         "device": launch.device.name,
         "arch": launch.device.arch,
         "route": launch.route,
+        "omissions": launch.reason or None,
         "duration_us": launch.duration_us,
         "duration_steps": launch.duration_steps,
         "map": records.schema.name,

@@ -11,6 +11,7 @@ _LOAD, _STORE, _ATOMIC = map(ACCESS_KINDS.index, ("load", "store", "atomic"))
 _KINDS = {"ld": _LOAD, "ldu": _LOAD, "st": _STORE, "atom": _ATOMIC, "red": _ATOMIC}
 _SPACES = ("global", "shared", "local", "const", "param")
 _OPAQUE = {"tex", "tld4", "suld", "sust", "sured", "multimem"}
+_OPAQUE_IN_SHARED = {"wgmma.mma_async", "tcgen05.mma", "tcgen05.cp", "st.bulk"}
 #: These make a `cp` something other than a copy.
 _NOT_COPIES = {"commit_group", "wait_group", "wait_all", "mbarrier", "prefetch"}
 _MATRIX_ROWS, _ROW_BYTES = 8, 16
@@ -118,6 +119,19 @@ def unseen_access(instruction: Instruction, *, decodes_descriptors: bool) -> str
     ):
         return f"wmma.{modifiers[0]}"
     return opcode if opcode in _OPAQUE else None
+
+
+def unseen_shared_access(instruction: Instruction) -> str | None:
+    """The name of an instruction that moves data of shared memory, and gives no such `Access`."""
+    opcode, modifiers = instruction.opcode, instruction.modifiers
+    name = ".".join([opcode, *modifiers[:1]])
+    if opcode == "cp" and "bulk" in modifiers and _NOT_COPIES.isdisjoint(modifiers):
+        return "cp.async.bulk (TMA)"
+    if name in ("wmma.load", "wmma.store"):
+        return None if "global" in _spaces(instruction) else name
+    if opcode in ("ldmatrix", "stmatrix") and not accesses(instruction):
+        return opcode
+    return name if name in _OPAQUE_IN_SHARED else None
 
 
 def _copy(instruction: Instruction, addresses: list[Address]) -> list[Access]:

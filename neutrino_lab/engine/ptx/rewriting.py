@@ -123,7 +123,13 @@ def rewrite(
         code.variables.shared,
         frozenset(instruction.line for pair in pairs for instruction in pair),
         omissions(
-            code.reach.functions, probe, list(sites), finder.regions, decodes_descriptors=decodes
+            code.reach.functions,
+            probe,
+            list(sites),
+            finder.regions,
+            decodes_descriptors=decodes,
+            finder=finder,
+            divergent=divergent,
         ),
         any(plan.polls for plan in plans),
     )

@@ -11,6 +11,7 @@ from neutrino_lab.engine.ptx.operands import offered_operands
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.probes import ir, tracepoints
 from neutrino_lab.probes.builder import u32
+from neutrino_lab.probes.focus import Frames
 from neutrino_lab.probes.ir import Hook, Probe, Reg, Value
 from neutrino_lab.ptx_syntax import Instruction, Module
 from neutrino_lab.ptx_syntax.flow import Block
@@ -41,6 +42,8 @@ class SiteFinder:
     ) -> None:
         self._module, self._probe, self._sources = module, probe, sources
         self._decodes_descriptors = decodes_descriptors
+        #: The frames and regions of all that the probe would attach to without its focus.
+        self.candidates: set[tuple[Frames, tuple[str, ...]]] = set()
         spans = sources.spans.values() if uses_regions(probe) else ()
         self.regions = tuple(
             dict.fromkeys(s.name for each in spans for s in sorted(each, key=lambda s: s.first))
@@ -50,7 +53,7 @@ class SiteFinder:
         """Where several start at one instruction, the outer one comes first."""
         sites = list(self._function(flow))
         for block in (block for block in flow.graph.blocks if block.instructions):
-            sites += self._stretch(tracepoints.BASIC_BLOCK, block.instructions)
+            sites += self._basic_block(block)
             sites += self._regions(block)
             sites += filter(None, (self._instruction(flow, each) for each in block.instructions))
         return [site for site in sites if self._is_in_focus(site.shown)]
@@ -63,14 +66,24 @@ class SiteFinder:
         opcode = opcode if opcode and site.is_instruction else site.opcode
         return metadata.Site(opcode, function, site.first.line, file, line, region)
 
+    def chosen_region(self, instruction: Instruction) -> str | None:
+        """The innermost region of an instruction that is in focus."""
+        names = self._regions_of(instruction)
+        return names[0] if names and self._is_in_focus(instruction) else None
+
     def _regions_of(self, instruction: Instruction) -> list[str]:
         return self._sources.regions(instruction) if self.regions else []
 
     def _is_in_focus(self, instruction: Instruction) -> bool:
         focus = self._probe.focus
-        return not focus.chooses_sites or focus.keeps(
-            self._sources.frames(instruction), self._regions_of(instruction)
-        )
+        if not focus.chooses_sites:
+            return True
+        origin = self._sources.frames(instruction), tuple(self._regions_of(instruction))
+        self.candidates.add(origin)
+        return focus.keeps(*origin)
+
+    def _hooks_at(self, position: str) -> list[Hook]:
+        return [hook for hook in self._probe.hooks if position in hook.positions]
 
     def _function(self, flow: Dataflow) -> Iterator[Site]:
         body = flow.function.instructions
@@ -78,8 +91,16 @@ class SiteFinder:
             for site in self._stretch(tracepoints.FUNCTION, body):
                 yield replace(site, lasts=[each for each in body if each.opcode == "ret"])
 
+    def _basic_block(self, block: Block) -> Iterator[Site]:
+        """It counts only its instructions in focus, but its hooks stay at the block's ends."""
+        body = block.instructions
+        if self._hooks_at(tracepoints.BASIC_BLOCK):
+            counted = list(filter(self._is_in_focus, body))
+            for site in self._stretch(tracepoints.BASIC_BLOCK, counted):
+                yield replace(site, first=body[0], lasts=body[-1:])
+
     def _stretch(self, position: str, body: Sequence[Instruction]) -> Iterator[Site]:
-        if hooks := [hook for hook in self._probe.hooks if position in hook.positions]:
+        if body and (hooks := self._hooks_at(position)):
             shown = next((each for each in body if self._sources.own_frames(each)), body[0])
             yield Site(
                 position,
@@ -91,13 +112,16 @@ class SiteFinder:
             )
 
     def _regions(self, block: Block) -> Iterator[Site]:
-        """Instructions with no line of the user's belong to a region if they lie within it."""
+        """Instructions with no line of the user's belong to a region if they lie within it.
+
+        A call ends a stretch, as the callee's own stretches would otherwise nest in it.
+        """
+        is_wanted = self.regions and self._hooks_at(tracepoints.REGION)
         placed = [
-            (index, next(iter(self._regions_of(each)), None))
-            for index, each in enumerate(block.instructions if self.regions else ())
-            if self._sources.own_frames(each)
-            and each.opcode != "call"
-            and not instructions.is_parameter(each)
+            (index, None if each.opcode == "call" else self.chosen_region(each))
+            for index, each in enumerate(block.instructions if is_wanted else ())
+            if each.opcode == "call"
+            or (self._sources.own_frames(each) and not instructions.is_parameter(each))
         ]
         for name, members in groupby(placed, lambda pair: pair[1]):
             indices = [index for index, _ in members]
