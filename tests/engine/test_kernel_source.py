@@ -142,7 +142,7 @@ def test_bad_shapes(shape, expected):
         kernel[shape]()
 
 
-def test_the_backend_is_visible_and_can_be_forced(backend, monkeypatch):
+def test_the_backend_is_visible_and_can_be_forced(backend, route, monkeypatch):
     monkeypatch.setenv("NEUTRINO_BACKEND", backend)
     kernel = lab.Kernel("__global__ void k() {}")
     place = {"cpu": "the CPU executor", "gpu": "the GPU"}[backend]

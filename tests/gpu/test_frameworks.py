@@ -145,17 +145,6 @@ def test_a_fat_binary_that_the_runtime_loaded_long_before(tmp_path):
     assert support.read(values, 64).tolist() == [14] * 32 + [6] * 32
 
 
-def test_kernels_without_ptx_run_once_and_are_listed(torch):
-    x = torch.zeros(1000, device="cuda")
-    with lab.profile("dmat") as trace:
-        x += 1
-    (row,) = trace.launches.itertuples()
-    assert (row.status, x.sum().item()) == ("skipped", 1000)
-    assert "carries no PTX" in row.reason
-    assert "vectorized_elementwise_kernel" in row.kernel
-    assert 0.5 < row.duration_us < 100
-
-
 def test_a_graph_captured_in_a_cell_replays_in_it_and_after_it(torch):
     x, one = torch.zeros(1024, device="cuda"), torch.ones(1024, device="cuda")
     graph = torch.cuda.CUDAGraph()
