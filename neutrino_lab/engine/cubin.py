@@ -27,7 +27,8 @@ _INSTRUCTION_BYTES = 16
 _FRAME_SIZE, PARAMETER, REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
 SIZED_FORMAT = 4
 _PARSER_ERRORS = (ELFError, DWARFError, ConstructError, struct.error, zlib.error)
-_DAMAGE = (*_PARSER_ERRORS, ValueError, OverflowError, LookupError, AssertionError, MemoryError)
+_BAD_VALUES = (ValueError, TypeError, ArithmeticError, LookupError, AssertionError, MemoryError)
+_DAMAGE = (*_PARSER_ERRORS, *_BAD_VALUES)
 
 
 def size_from_header(header: bytes) -> int | None:

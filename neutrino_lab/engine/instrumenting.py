@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
@@ -175,7 +176,14 @@ def _through_sass(
     image: Image, kernel: str, probe: Probe, target: Target, sources: SourceMap
 ) -> Instrumented:
     assert image.machine_code
-    spliced = splice(image.machine_code, kernel, probe, target, sources)
+    try:
+        spliced = splice(image.machine_code, kernel, probe, target, sources)
+    except (PtxSyntaxError, ValueError, LookupError, struct.error) as error:
+        # The splicer trusts the tables and the jumps of a cubin to agree with each other.
+        raise InstrumentError(
+            f"The cubin is damaged, or has a layout that is not known ({type(error).__name__}: "
+            f"{error}). Build or copy it again. If it is sound, please report this."
+        ) from error
     extra = spliced.registers - image.machine_code.registers(kernel)
     details = _details(spliced, sources)
     details.update(original=spliced.original, patch=spliced.patch)
@@ -190,6 +198,8 @@ def _details(result: Rewritten | Spliced, sources: SourceMap) -> dict[str, Any]:
 def _check_kernel(image: Image, kernel: str | None) -> str:
     cubin = image.machine_code
     kernels = cubin.functions(kernels=True) if cubin and not image.ptx else image.module.kernels
+    if not kernels:
+        raise InstrumentError("The code has no kernels, or is damaged. Build or copy it again.")
     if kernel not in kernels and (kernel or len(kernels) != 1):
         problem = f"has no kernel '{kernel}'" if kernel else f"has {len(kernels)} kernels"
         raise InstrumentError(
