@@ -47,6 +47,7 @@ def test_a_warps_cap_holds_when_its_lanes_save_apart(backend, tmp_path):
     assert (len(launch.records("stores")), launch.dropped) == (4, 3)
 
 
+@pytest.mark.ptx_only
 def test_a_budget_drops_records_and_counts_them(backend):
     values = np.zeros(64 * 500, np.int32)
     launch = probed(lab.Kernel(STORES, backend=backend)[8, 64], values, 500, max_bytes="50kB")

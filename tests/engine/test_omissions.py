@@ -38,6 +38,7 @@ def straight(backend, **options):
 
 
 @pytest.mark.parametrize("source", [INSIDE, BESIDE], ids=["inside", "beside"])
+@pytest.mark.ptx_only
 def test_a_region_ends_at_a_call_and_starts_again(backend, source):
     run = lab.Kernel(source, backend=backend)[1, 32]
     short, long = (probed(run, np.zeros(4, np.int32), n, probe="regions") for n in (8, 4000))

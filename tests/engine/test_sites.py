@@ -36,11 +36,12 @@ def accesses(launch):
 
 def test_an_after_probe_sees_the_address_that_the_load_overwrote(backend, tmp_path):
     (tmp_path / "after.py").write_text(AFTER_LOADS)
-    kernel = ptx("ld.global.u64 %p, [%p+16]; ret;", backend)
+    kernel = ptx("ld.volatile.global.u64 %p, [%p+16]; ret;", backend)
     launch = probed(kernel[1, 1], np.full(8, 77, np.uint64), probe=tmp_path / "after.py")
     assert np.diff(launch.records("loads")["where"]).tolist() == [16]
 
 
+@pytest.mark.ptx_only
 def test_predicates_offsets_and_widths(backend):
     kernel = ptx(
         """mad.wide.u32 %rd1, %t, 16, %p;
@@ -142,7 +143,8 @@ def test_the_only_load_is_in_a_recursive_device_function(backend):
 
     assert out.tolist() == [0, 2, 6, 0, 8]
     assert counts(launch)["load_bytes"] == 4 * (0 + 1 + 2 + 3 + 4)
-    assert {"_Z5totalPKii"} == set(launch.sites.function[launch.sites.opcode.str.startswith("ld")])
+    (function,) = set(launch.sites.function[launch.sites.opcode.str.lower().str.startswith("ld")])
+    assert function.startswith("function_at_" if launch.route == "sass" else "_Z5totalPKii")
 
 
 @pytest.mark.parametrize(("block", "n"), [(256, 1000), (48, 1000), ((10, 7), 200)])

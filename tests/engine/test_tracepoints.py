@@ -100,11 +100,13 @@ COPY, MATRIX = "cp.async.ca.shared.global", "ldmatrix.sync.aligned.m8n8.x2.share
         ("ld", "1", {"ld.u32": 32, "ld.global.u32": 27}),
     ],
 )
+@pytest.mark.ptx_only
 def test_a_position_names_these_instructions(backend, position, value, expected):
     launch = probed(ptx(MIXED, backend), np.zeros(8, np.uint32), probe=counter(position, value))
     assert totals(launch) == expected
 
 
+@pytest.mark.ptx_only
 def test_shared_addresses_are_offsets_whatever_the_pointer(backend):
     launch = probed(ptx(MIXED, backend), np.zeros(8, np.uint32), probe="smem_access")
     records = launch.records("smem_access")
@@ -135,11 +137,13 @@ def test_shared_addresses_are_offsets_whatever_the_pointer(backend):
         ("mov.u32 %r1, %ntid.x;", "mov.u32", "nl.in1", 496 + 32 * 32),
     ],
 )
+@pytest.mark.ptx_only
 def test_operands_and_results(backend, code, position, value, expected):
     launch = probed(ptx(code, backend), np.zeros(1, np.uint32), probe=counter(position, value))
     assert launch.records("seen").total.sum() == expected
 
 
+@pytest.mark.ptx_only
 def test_divergence_counts_splits_and_lanes(backend):
     launch = probed(ptx(MIXED, backend), np.zeros(8, np.uint32), probe="divergence")
     (row,) = launch.records("divergence").itertuples()
@@ -147,7 +151,9 @@ def test_divergence_counts_splits_and_lanes(backend):
 
 
 @pytest.mark.parametrize("before", [True, False])
-def test_device_functions_are_entered_and_left(backend, before):
+def test_device_functions_are_entered_and_left(backend, route, before):
+    if route == "sass" and not before:
+        pytest.skip("machine code has no place after a call")
     source = """__device__ __noinline__ int steps(volatile int* p, int n) {
         while (n > 1) { n = n % 2 ? 3 * n + 1 : n / 2; if (n == 5) return *p; }
         return n;
@@ -196,6 +202,7 @@ def test_a_cubins_line_table_gives_the_inlined_frames(tmp_path):
     assert lines == {(1, 7), (1, 11)}
 
 
+@pytest.mark.ptx_only
 def test_time_goes_to_the_innermost_region(backend):
     run = lab.Kernel(MARKED, backend=backend)[1, 32]
     short, long = (
@@ -252,7 +259,7 @@ def test_what_matches_nothing_is_said(source, options, message):
     assert message in trace.launches.reason[0]
 
 
-def test_counting_probes_equal_the_closed_forms_of_a_matmul(backend):
+def test_counting_probes_equal_the_closed_forms_of_a_matmul(backend, route):
     a, b, c = np.ones((3, 128, 128), np.float16)
     run = lab.Kernel(triton_baseline.matmul, backend=backend)[2, 2]
     probes = ["gmem_bytes", "tensorop_count", "inst_count", "program_progress"]
@@ -265,6 +272,11 @@ def test_counting_probes_equal_the_closed_forms_of_a_matmul(backend):
         2 * (a.nbytes + b.nbytes),
     )
     assert launch.records("tensorop_count").flops.sum() == 2 * 128**3
+    if route == "sass":
+        counted = launch.records("inst_count")
+        assert (counted.thread_instructions == 32 * counted.warp_instructions).all()
+        assert set(counted.warp_instructions % 16) == {0}
+        return
     runs = [
         4 if re.search(r"mma(\.sync|_async)", "".join(body)) else 1
         for body in basic_blocks(launch.code.assembly).values()

@@ -13,13 +13,9 @@ from tests.probes.support import by_lane, python_probe
 
 SEEDS = range(int(os.environ.get("NEUTRINO_TEST_SEEDS", "3")))
 THREADS, EXPRESSIONS = 128, 60
-KERNEL = """__global__ void k(const unsigned long long* x, unsigned long long* y) {
-    const unsigned long long* own = x + 3 * threadIdx.x;
-    unsigned long long result;
-    asm("bfi.b64 %0, %1, %2, 0, 1;" : "=l"(result) : "l"(own[0]), "l"(own[1]));
-    double real;
-    asm("copysign.f64 %0, %1, %1;" : "=d"(real) : "d"(__longlong_as_double(own[2])));
-    y[threadIdx.x] = result + __double_as_longlong(real);
+KERNEL = """__global__ void k(const volatile unsigned long long* x, unsigned long long* y) {
+    unsigned long long a = x[3 * threadIdx.x], b = x[3 * threadIdx.x + 1];
+    y[threadIdx.x] = a + b + x[3 * threadIdx.x + 2];
 }"""
 INTEGERS = {f"{source}_{kind}": kind for source in "ab" for kind in ("u32", "s32", "u64", "s64")}
 VARIABLES = INTEGERS | {"c_f32": "f32", "c_f64": "f64"}
@@ -27,13 +23,13 @@ OPERANDS = """
 a: nl.u64 = 0
 b: nl.u64 = 0
 c: nl.f64 = 0
-@probe("bfi", before=True)
-def integers():
-    a = nl.in1
-    b = nl.in2
-@probe("copysign", before=True)
-def real():
-    c = nl.as_f64(nl.in1)"""
+bits: nl.u64 = 0
+@probe("ld.global")
+def shift_in():
+    a = b
+    b = bits
+    bits = nl.out
+    c = nl.as_f64(bits)"""
 
 
 def probe_of(expressions):
@@ -50,11 +46,12 @@ def integer(rng):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_expressions_give_pythons_values(seed, backend):
-    rng = random.Random(seed)
+def test_expressions_give_pythons_values(seed, backend, route):
+    # Spliced code has no stack, so all of a probe must fit in registers.
+    rng, count = random.Random(seed), 8 if route == "sass" else EXPRESSIONS
     generator = Generator(rng, VARIABLES)
     makers = [generator.integer, generator.integer, generator.integer, generator.real]
-    expressions = [rng.choice(makers)(rng.randint(1, 3)) for _ in range(EXPRESSIONS)]
+    expressions = [rng.choice(makers)(rng.randint(1, 3)) for _ in range(count)]
     inputs = [
         {"a": integer(rng), "b": integer(rng), "c": rng.choice([*FLOATS, rng.gauss(0, 100)])}
         for _ in range(THREADS)
@@ -64,7 +61,7 @@ def test_expressions_give_pythons_values(seed, backend):
 
     run = lab.Kernel(KERNEL, backend=backend)[1, THREADS]
     launch = probed(run, table, np.zeros(THREADS, np.uint64), probe=probe_of(expressions))
-    columns = by_lane(launch)["value"].to_numpy(np.int64).reshape(THREADS, EXPRESSIONS).T
+    columns = by_lane(launch)["value"].to_numpy(np.int64).reshape(THREADS, count).T
 
     rows = [{n: convert(row[n[0]], kind) for n, kind in VARIABLES.items()} for row in inputs]
     for expression, column in zip(expressions, columns, strict=True):

@@ -85,7 +85,12 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     edits = (to_bytes(result.listing.code), result.registers, result.moved, exits)
     sites = [(site, plan.function) for plan in plans for site in plan.sites]
     notes = omissions(
-        functions, probe, [site for site, _ in sites], finder.regions, decodes_descriptors=False
+        functions,
+        probe,
+        [site for site, _ in sites],
+        finder.regions,
+        decodes_descriptors=False,
+        finder=finder,
     )
     return Spliced(
         elf_editing.describe(cubin, kernel, *edits, (offset, nbytes)),
@@ -128,7 +133,7 @@ class _Compiler:
             words = range(self.state_words, self.state_words + reg.type.bits // 32)
             self._state[reg], self.state_words = [f"{STATE}{word}" for word in words], words.stop
 
-    def pieces(self) -> tuple[tuple[Piece, Piece | None], dict[int, Trampoline]]:
+    def pieces(self) -> tuple[tuple[Piece | None, Piece | None], dict[int, Trampoline]]:
         fragments, stops = self._fragments, self._fragments.stops
         codes: list[list[Node]] = [fragments.entry, fragments.exit]
         codes += [code for stop in stops.values() for code in (stop.before, stop.after)]
@@ -150,7 +155,6 @@ class _Compiler:
         entry, leave, *inner = (
             Piece(compiled[each.ptx], each.ports) if each else None for each in rendered
         )
-        assert entry
         pairs = zip(stops.items(), inner[::2], inner[1::2], strict=True)
         return (entry, leave), {
             index: Trampoline(before, after, stop.needs_result)

@@ -21,6 +21,7 @@ _PARAMETER_BANK, _PARAMETER_BYTES, _MOST_REGISTERS, _EXITS, _JUMP_TABLES = (
 #: Attributes that list instructions by address, with the words in each of their entries.
 _ADDRESS_LISTS = {0x1D: 1, 0x25: 1, 0x28: 1, 0x31: 1, 0x39: 4}
 _MOST_PARAMETER_BYTES = 0x1100
+_HALF_WORD_FORMAT = 3
 #: The flags of a parameter that is passed by value, below its size.
 _IN_BANK = 0x1F000
 
@@ -68,9 +69,7 @@ def apply(original: bytes, patch: bytes) -> bytes:
 
 def argument_place(cubin: Cubin, kernel: str, nbytes: int) -> tuple[int, int]:
     """Where the parameters start in their bank, and the offset among them of one more."""
-    attributes = dict(cubin.attributes(f".nv.info.{kernel}"))
-    if _PARAMETER_BANK not in attributes:
-        raise InstrumentError("It has no parameters, so none can be added. Build it with its PTX.")
+    attributes = {key: value for _, key, value in cubins.attribute_records(_info(cubin, kernel))}
     start, used = struct.unpack_from("<HH", attributes[_PARAMETER_BANK], 4)
     offset = -(-used // 8) * 8
     if offset + nbytes > _MOST_PARAMETER_BYTES:
@@ -114,14 +113,14 @@ def describe(
             (address,) = struct.unpack_from("<Q", entries, at)
             patch.write_in(section, at, struct.pack("<Q", moved.get(address, address)))
 
-    info, records = cubin.section_data(f".nv.info.{kernel}"), []
+    info, records = _info(cubin, kernel), []
     ordinal, (offset, nbytes) = len(cubin.parameter_records(kernel)), argument
     added = [
         _record(cubins.PARAMETER, struct.pack("<IHHI", 0, ordinal, offset, nbytes << 18 | _IN_BANK))
     ]
     for at, key, value in cubins.attribute_records(info):
         record = info[at : at + 4 + len(value)]
-        if key == cubins.PARAMETER and added:
+        if key == (cubins.PARAMETER if ordinal else _PARAMETER_BANK) and added:
             # They are listed from the last to the first.
             records.append(added.pop())
         if key in (_PARAMETER_BYTES, _MOST_REGISTERS):
@@ -151,6 +150,18 @@ def describe(
         raise InstrumentError("Its parameters are too large for one more. Build it with its PTX.")
     patch.replace(f".nv.info.{kernel}", b"".join(records))
     return patch.finish()
+
+
+def _info(cubin: Cubin, kernel: str) -> bytes:
+    """The kernel's attributes. One without parameters gets those of an empty bank of them."""
+    info, bank = cubin.section_data(f".nv.info.{kernel}"), f".nv.constant0.{kernel}"
+    if _PARAMETER_BANK in dict(cubin.attributes(f".nv.info.{kernel}")):
+        return info
+    if (symbol := cubin.symbol_index(bank)) is None:
+        raise InstrumentError("It has no bank for parameters. Build it with its PTX.")
+    place = struct.pack("<IHH", symbol, len(cubin.section_data(bank)), 0)
+    size = struct.pack("<BBH", _HALF_WORD_FORMAT, _PARAMETER_BYTES, 0)
+    return info + size + _record(_PARAMETER_BANK, place)
 
 
 def _record(key: int, value: bytes) -> bytes:

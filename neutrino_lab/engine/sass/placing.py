@@ -107,7 +107,7 @@ class Listing:
         if not exits and steps[-1].text == "EXIT":
             steps = steps[:-1]
         start, end = self.end - INSTRUCTION_BYTES, self.end + len(steps) * INSTRUCTION_BYTES
-        has_queued = False
+        has_queued, loading = False, set[int]()
         for step, following in zip(steps, [*steps[1:], None], strict=True):
             bits, text = (
                 self._marker(step, following, renaming, ports)
@@ -121,7 +121,11 @@ class Listing:
             elif re.match(r"(@\S+ )?BRA", text):
                 text = _TARGET.sub(lambda match: hex(int(match[0], 16) + start), text)
             # A marker kept its place in the queue of those that read their operands late.
-            bits = encoding.with_waits(bits, step.is_input and has_queued)
+            # It also came after earlier markers, of which one that loads a constant is now slower.
+            is_early = step.is_input and (has_queued or step.register in loading)
+            bits = encoding.with_waits(bits, is_early)
+            loading = set() if WAITS.get(bits) else loading
+            loading |= {step.register} if step.is_input and "LDC" in text else set()
             has_queued |= (
                 bool(_WRITES_MEMORY.match(text) or _QUEUED.match(text)) and "LDC" not in text
             )

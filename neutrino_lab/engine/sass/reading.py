@@ -5,7 +5,7 @@ from neutrino_lab.engine.ptx.operands import OperandReader
 from neutrino_lab.engine.sass.lifting import Condition, Skeleton, Sum, Term
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import Reg, Value, wrap
+from neutrino_lab.probes.ir import TRUE, Reg, Value, wrap
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.ptx_syntax import Name
 
@@ -49,6 +49,9 @@ class RegisterReader(OperandReader):
     def _holds(self, condition: Condition) -> Value:
         emit, tests = self._emit, []
         for predicate in condition.predicates:
+            if predicate.lstrip("!") == "PT":
+                tests.append(TRUE if predicate == "PT" else emit.negate(TRUE))
+                continue
             if not predicate.lstrip("!")[1:].isdigit():
                 raise InstrumentError(
                     f"A site depends on the uniform predicate {predicate}, which a probe cannot "

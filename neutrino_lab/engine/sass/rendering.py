@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from neutrino_lab.engine.ptx.selection import Selector
+from neutrino_lab.engine.sass import division
 from neutrino_lab.engine.sass.reading import join, word
 from neutrino_lab.probes.builder import Builder
 from neutrino_lab.probes.ir import TRUE, Const, Node, Op, Rarely, Reg, Value, all_reads, wrap
@@ -100,12 +101,8 @@ class _Marker:
             return [replace(op, args=(*op.args[:-1], wrap(-1, Type.U32)))]
         if op.name == "sync":
             return []
-        if (
-            op.name in ("div", "rem")
-            and op.args[0].type.bits == 64
-            and not op.args[0].type.is_float
-        ):
-            return [op] if isinstance(op.args[1], Const) else self.rewrite(self._long_division(op))
+        if division.needs_expanding(op):
+            return self.rewrite(division.expand(self._emit, op))
         if op.guard == TRUE or not (op.name.startswith("atomic") or op.name == "store"):
             return [op]
         return self._predicated(op, is_rare)
@@ -131,32 +128,6 @@ class _Marker:
         for value in (address, *values) if is_rare or op.name != "store" else ():
             emit.nodes += [_pin(each) for each in emit.words(value) if isinstance(each, Reg)]
         return [*emit.take(), replace(op, args=(address, *values))]
-
-    def _long_division(self, op: Op) -> list[Node]:
-        """ptxas would call a subroutine, with lanes on different paths."""
-        emit, kind = self._emit, op.args[0].type
-        signs = [emit.binary("lt", each, 0) for each in op.args]
-        top, bottom = (
-            emit.cast(emit.select(sign, emit.op("neg", kind, each), each), Type.U64)
-            for sign, each in zip(signs, op.args, strict=True)
-        )
-        quotient, rest, steps = (
-            Reg(f"division {name}", Type.U64, "state") for name in ("top", "rest", "steps")
-        )
-        for reg, value in ((quotient, top), (rest, 0), (steps, 64)):
-            emit.assign(reg, value)
-        outer = emit.take()
-        raised = emit.binary("or", emit.binary("shl", rest, 1), emit.binary("shr", quotient, 63))
-        fits = emit.either(emit.binary("ge", rest, 1 << 63), emit.binary("ge", raised, bottom))
-        emit.assign(rest, emit.select(fits, emit.binary("sub", raised, bottom), raised))
-        emit.assign(quotient, emit.add(emit.binary("shl", quotient, 1), emit.cast(fits, Type.U64)))
-        emit.assign(steps, emit.add(steps, -1))
-        again = emit.binary("ne", steps, 0)
-        emit.nodes = [*outer, Rarely(TRUE, tuple(emit.nodes), again)]
-        result = emit.cast(quotient if op.name == "div" else rest, kind)
-        is_negative = emit.binary("xor", *signs) if op.name == "div" else signs[0]
-        result = emit.select(is_negative, emit.op("neg", kind, result), result)
-        return [*emit.take(), Op("mov", op.result, (result,))]
 
     def _port(self, name: str) -> int:
         self.ports[port := _FIRST_PORT + len(self.ports)] = name

@@ -61,7 +61,7 @@ class Splice:
         hazards: Hazards,
         kernel_registers: int,
         state_words: int,
-        ends: tuple[Piece, Piece | None],
+        ends: tuple[Piece | None, Piece | None],
         trampolines: dict[int, Trampoline],
     ) -> None:
         """`ends` are for the kernel's entry and exit, where its own registers are free."""
@@ -69,8 +69,8 @@ class Splice:
         self._entry, leave = ends
         inner = [each for t in trampolines.values() for each in (t.before, t.after) if each]
         self._state = max(
-            kernel_registers - RESERVED_REGISTERS,
-            *(each.template.registers for each in ends if each),
+            [kernel_registers - RESERVED_REGISTERS]
+            + [each.template.registers for each in ends if each]
         )
         self._carry = self._state + state_words
         top = self._carry + max((len(each.carried) for each in trampolines.values()), default=0)
@@ -108,7 +108,7 @@ class Splice:
             # The stall lets the kernel's results and predicates arrive before they are read.
             jump, text = listing.jump(line.address, listing.end)
             jump = with_stall(jump, PREDICATE_STALL)
-            if index == 0:
+            if index == 0 and self._entry:
                 self._add(self._entry, Renaming(0, {}, 0), [])
                 listing.wait(1)
             self._around(index, trampoline or Trampoline())

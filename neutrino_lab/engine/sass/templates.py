@@ -79,8 +79,8 @@ def _compile(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Temp
         stack.operands[0] != "R1"
     ):
         raise InstrumentError(
-            f"The probe compiles to '{forbidden[0]}', which cannot be spliced. Float division is "
-            "one cause. Simplify the probe, or build the kernel with its PTX."
+            f"The probe compiles to '{forbidden[0]}', which cannot be spliced. "
+            "Simplify the probe, or build the kernel with its PTX."
         )
     fields = _find_fields(lines, capability)
     steps = tuple(_step(line, own) for line, own in zip(lines, fields, strict=True))
@@ -122,11 +122,12 @@ def _predicated(lines: list[Line]) -> list[Line]:
             len(branch.operands) == 1 and branch.guard and target(branch) == lines[end].address
         )
         predicate = branch.guard.lstrip("!")
+        guard = predicate if branch.guard.startswith("!") else f"!{predicate}"
         if not is_simple or any(
-            each.guard or predicate in each.text or each.opcode[0] == "U" for each in body
+            each.guard not in ("", guard) or predicate in each.arguments or each.opcode[0] == "U"
+            for each in body
         ):
             continue
-        guard = predicate if branch.guard[0] == "!" else f"!{predicate}"
         for index, line in enumerate(body, jump + 1):
             bits = encoding.GUARD.set(line.bits, encoding.GUARD.get(branch.bits) ^ _NEGATION)
             lines[index] = replace(line, bits=bits, guard=guard)
