@@ -1,5 +1,6 @@
 """Probe the stock kernels of four libraries. Run `python -m benchmarks.stock [PROBE...]`."""
 
+import math
 import multiprocessing
 import os
 import statistics
@@ -92,8 +93,14 @@ def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
             run()
     launches = trace.launches
     count = len(launches) // (REPEATS + 1)
+    first = trace.all_launches[:count]
     medians = np.median(launches.duration_us.to_numpy(float).reshape(-1, count)[1:], axis=0)
-    return launches[["kernel", "status", "dropped"]][:count].assign(duration_us=medians)
+    return launches[["kernel", "status", "dropped"]][:count].assign(
+        duration_us=medians,
+        warps=[math.prod(each.grid_dim) * -(-math.prod(each.block_dim) // 32) for each in first],
+        registers=[each.code and each.code.registers for each in first],
+        extra=[each.code and each.code.extra_registers for each in first],
+    )
 
 
 def main() -> None:
@@ -113,7 +120,9 @@ def main() -> None:
     for probe, rows in times.drop_duplicates(["probe", "kernel"]).groupby("probe"):
         mean, dropping = statistics.geometric_mean(rows.slowdown), (rows.dropped > 0).sum()
         print(f"{probe}: {mean:.3f} times over {len(rows)} kernels, {dropping} dropping records")
-        slowest = rows.nlargest(15, "slowdown")[["workload", "plain_us", "slowdown", "kernel"]]
+        slowest = rows.nlargest(15, "slowdown")[
+            ["workload", "plain_us", "slowdown", "warps", "registers", "extra", "kernel"]
+        ]
         print(slowest.round(2).to_string(index=False, max_colwidth=90))
 
 

@@ -1,6 +1,5 @@
 import pytest
 
-
 from neutrino_lab.engine import profiling
 
 

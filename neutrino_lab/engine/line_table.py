@@ -4,6 +4,7 @@ pyelftools reads their headers. Its interpreter skips that extension, and is ten
 """
 
 import io
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ def _run(header: Any, program: Iterator[int]) -> Iterator[list[Row]]:
             callers = rows[caller - 1].frames if 0 < caller <= len(rows) else ()
             rows.append(Row(address, ((files.get(file, ""), line), *callers)))
         elif opcode == 0:
-            kind, *operands = (next(program, 0) for _ in range(_number(program)))
+            kind, *operands = itertools.islice(program, _number(program))
             if kind == _END_SEQUENCE:
                 yield rows
                 rows, (address, file, line, caller) = [], (0, 1, 1, 0)

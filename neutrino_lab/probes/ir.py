@@ -176,6 +176,14 @@ def reads(node: Node) -> Iterator[Reg]:
             yield from reads(op)
 
 
+def all_ops(nodes: Iterable[Node]) -> Iterator[Op]:
+    for node in nodes:
+        if isinstance(node, Rarely):
+            yield from all_ops(node.body)
+        elif isinstance(node, Op):
+            yield node
+
+
 def all_reads(nodes: Iterable[Node]) -> set[Reg]:
     return {reg for node in nodes for reg in reads(node)}
 

@@ -1,6 +1,7 @@
 """Kernels with random branches, loops, exits, shapes and patterns, against a per-thread model."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from tests.engine.support import by_thread, probed
 SEEDS = range(int(os.environ.get("NEUTRINO_TEST_SEEDS", 60)))
 
 
-def launcher(case, backend):
-    return lab.Kernel(case.cuda, backend=backend)[case.grid, case.block]
+def launcher(case, backend, route):
+    # ptxas drops a load whose value a thread never uses.
+    source = re.sub(r'(?<=["p] ld|\("ld)', ".volatile", case.cuda) if route == "sass" else case.cuda
+    return lab.Kernel(source, backend=backend)[case.grid, case.block]
 
 
 def touched(accesses):
@@ -28,7 +31,7 @@ def touched(accesses):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_outputs_and_records_equal_the_model(seed, backend, route):
     case = Generator(seed).case()
-    run, plain, memory = launcher(case, backend), case.memory(), case.memory()
+    run, plain, memory = launcher(case, backend, route), case.memory(), case.memory()
     run(plain, case.rounds)
     launch = probed(run, memory, case.rounds, probe=["dmat", "block_sched"])
 
@@ -50,7 +53,7 @@ def test_outputs_and_records_equal_the_model(seed, backend, route):
 @pytest.mark.parametrize("seed", SEEDS[::3])
 def test_a_full_buffer_keeps_right_records_and_counts_the_rest(seed, backend, route):
     case = Generator(seed).case()
-    run, memory = launcher(case, backend), case.memory()
+    run, memory = launcher(case, backend, route), case.memory()
     whole = probed(run, case.memory(), case.rounds)
     budget = max(1024, whole.maps["dmat"].streams.cells.nbytes * 2 // 3)
     cut = probed(run, memory, case.rounds, max_bytes=budget)

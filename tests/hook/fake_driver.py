@@ -80,7 +80,12 @@ class FakeDriver:
         cupti.on_start = lambda: self._block("starting CUPTI")
 
     def __getattr__(self, name):
-        if name in ("cuStreamSynchronize", "cuCtxSynchronize", "cuStreamDestroy", "cuMemHostRegister"):
+        if name in (
+            "cuStreamSynchronize",
+            "cuCtxSynchronize",
+            "cuStreamDestroy",
+            "cuMemHostRegister",
+        ):
             return lambda *args: (Status.CUDA_SUCCESS,)
         assert not name.startswith("cu"), f"{name} is not faked"
         return getattr(real, name)

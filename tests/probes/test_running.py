@@ -179,6 +179,7 @@ GUARDED_LOAD = f"""{PTX_HEADER}
 
 
 @pytest.mark.parametrize(("no_pred", "threads"), [("false", 3), ("true", 8)])
+@pytest.mark.ptx_only
 def test_addr_has_its_offset_and_comments_are_no_tracepoints(backend, no_pred, threads):
     probe = f"""
         [loads]

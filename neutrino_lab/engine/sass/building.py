@@ -73,7 +73,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     compiler = _Compiler(fragments, start + offset, cubin.capability, target)
     hazards = Hazards(lines, plans, at_sites=bool(fragments.stops), at_exit=bool(fragments.exit))
     result = Splice(
-        arch, lines, hazards, cubin.registers(kernel), compiler.state_words, *compiler.pieces()
+        arch, lines, hazards, cubin.registers(kernel), compiler.state, *compiler.pieces()
     )
     polls = any(plan.polls for plan in plans)
     _check_registers(
@@ -128,10 +128,12 @@ class _Compiler:
     ) -> None:
         self._fragments, self._argument = fragments, argument
         self._settings = capability, target.assemblers
-        self.state_words, self._state = 0, {}
+        self.state: list[bool] = []
+        self._state = {}
         for reg in fragments.state:
-            words = range(self.state_words, self.state_words + reg.type.bits // 32)
-            self._state[reg], self.state_words = [f"{STATE}{word}" for word in words], words.stop
+            first = len(self.state)
+            self.state += [reg in fragments.fixed] * (reg.type.bits // 32)
+            self._state[reg] = [f"{STATE}{word}" for word in range(first, len(self.state))]
 
     def pieces(self) -> tuple[tuple[Piece | None, Piece | None], dict[int, Trampoline]]:
         fragments, stops = self._fragments, self._fragments.stops

@@ -157,9 +157,10 @@ def _info(cubin: Cubin, kernel: str) -> bytes:
     info, bank = cubin.section_data(f".nv.info.{kernel}"), f".nv.constant0.{kernel}"
     if _PARAMETER_BANK in dict(cubin.attributes(f".nv.info.{kernel}")):
         return info
-    if (symbol := cubin.symbol_index(bank)) is None:
+    sections = [each for (each,) in struct.iter_unpack("<6xH16x", cubin.section_data(".symtab"))]
+    if not (section := cubin.section_index(bank)) or section not in sections:
         raise InstrumentError("It has no bank for parameters. Build it with its PTX.")
-    place = struct.pack("<IHH", symbol, len(cubin.section_data(bank)), 0)
+    place = struct.pack("<IHH", sections.index(section), len(cubin.section_data(bank)), 0)
     size = struct.pack("<BBH", _HALF_WORD_FORMAT, _PARAMETER_BYTES, 0)
     return info + size + _record(_PARAMETER_BANK, place)
 

@@ -9,6 +9,7 @@ BARRIERS = 6
 ALL_BARRIERS = (1 << BARRIERS) - 1
 #: Cycles until an integer result can be read, and until a predicate can guard an instruction.
 RESULT_STALL, PREDICATE_STALL = 6, 13
+LONGEST_STALL = 15
 _ALL_PREDICATES, _WORD_SIZE = 0x7F, 4
 
 
@@ -36,6 +37,8 @@ WRITE_BARRIER, READ_BARRIER, WAITS, REUSE = Bits(110, 3), Bits(113, 3), Bits(116
 class Architecture:
     #: The parts of a jump's distance from the next instruction, in 4-byte units, lowest first.
     distance: tuple[Bits, ...]
+    #: The opcode of R2UR, and the barrier that its result needs.
+    to_uniform: tuple[int, int]
     uniform_register_bits: int = 6
     #: Where accesses name a descriptor that nvdisasm shows only if this bit is set.
     shows_descriptor: Bits | None = None
@@ -43,10 +46,12 @@ class Architecture:
 
 _WHOLE, _SPLIT = (Bits(34, 48),), (Bits(16, 8), Bits(34, 48))
 _BY_MAJOR = {
-    7: Architecture(_WHOLE),
-    8: Architecture(_WHOLE, shows_descriptor=Bits(101, 1)),
-    9: Architecture(_SPLIT),
-    **dict.fromkeys((10, 11, 12), Architecture(_SPLIT, uniform_register_bits=8)),
+    7: Architecture(_WHOLE, (0x3C2, 0)),
+    8: Architecture(_WHOLE, (0x3C2, 0), shows_descriptor=Bits(101, 1)),
+    9: Architecture(_SPLIT, (0x2CA, NO_BARRIER)),
+    **dict.fromkeys(
+        (10, 11, 12), Architecture(_SPLIT, (0x2CA, NO_BARRIER), uniform_register_bits=8)
+    ),
 }
 #: A convergence barrier holds the distance to where its lanes meet.
 MEETING_DISTANCE = (Bits(34, 30),)
@@ -111,6 +116,12 @@ def move(destination: int, source: str) -> int:
     if source.startswith("UR"):
         return _plain(0xC02, target, (SOURCE_B, number), _ALL_BYTES, (Bits(91, 1), 1))
     return _plain(0x202, target, (SOURCE_B, number), _ALL_BYTES)
+
+
+def move_to_uniform(arch: Architecture, destination: int, source: int) -> int:
+    opcode, barrier = arch.to_uniform
+    fields = (DESTINATION, destination), (SOURCE_A, source), (Bits(81, 3), TRUE_PREDICATE)
+    return _plain(opcode, *fields, (WRITE_BARRIER, barrier))
 
 
 def load_constant(destination: int, offset: int) -> int:

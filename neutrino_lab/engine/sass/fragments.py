@@ -14,8 +14,9 @@ from neutrino_lab.engine.sass.reading import EARLIER, RegisterReader
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import TRUE, Node, Op, Probe
+from neutrino_lab.probes.ir import TRUE, Node, Op, Probe, Reg, all_ops
 from neutrino_lab.probes.passes import Lowering, Place, Visit
+from neutrino_lab.probes.passes.buffer import WARP
 from neutrino_lab.probes.passes.dead_code import remove_dead_code
 from neutrino_lab.probes.tracepoints import FUNCTION
 from neutrino_lab.ptx_syntax import Instruction
@@ -32,7 +33,10 @@ class Stop:
 
 
 class Fragments:
-    """`stops` are by the instruction's index. `state` is the registers that fragments pass on."""
+    """`stops` are by the instruction's index. `state` is the registers that fragments pass on.
+
+    Those that are `fixed` have one value for the whole warp, from the entry on.
+    """
 
     def __init__(
         self, skeleton: Skeleton, plans: Sequence[FunctionPlan], probe: Probe, *, whole_warps: bool
@@ -61,6 +65,8 @@ class Fragments:
             index: stop for index, stop in self.stops.items() if stop.before or stop.after
         }
         self.state = [reg for reg in self.lowering.state if reg in live]
+        changed = {op.result for code in (self.exit, *around) for op in all_ops(code)}
+        self.fixed = _uniform_results(self.entry) - changed
 
     def _add_after(self, plan: FunctionPlan, site: Site, number: int, last: Instruction) -> None:
         stop, hooks = (
@@ -131,3 +137,14 @@ class Fragments:
         inputs = binder(prefix).before(at, access, [hook])
         inputs.values |= {} if hook.before else binder("").after(at, [hook])
         return inputs
+
+
+def _uniform_results(nodes: Sequence[Node]) -> set[Reg]:
+    """The warp's index, and plain copies of constants and clocks."""
+    uniform = {WARP}
+    for op in all_ops(nodes):
+        read = [each for each in (*op.args, op.guard) if isinstance(each, Reg)]
+        if op.result and op.result != WARP:
+            is_uniform = op.name in ("mov", "clock", "time") and op.guard == TRUE and op in nodes
+            (uniform.add if is_uniform and uniform.issuperset(read) else uniform.discard)(op.result)
+    return uniform

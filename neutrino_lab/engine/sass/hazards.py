@@ -14,7 +14,7 @@ from neutrino_lab.engine.sass.encoding import (
     WAITS,
     WRITE_BARRIER,
 )
-from neutrino_lab.engine.sass.templates import REGISTER
+from neutrino_lab.engine.sass.templates import REGISTER, Template
 from neutrino_lab.errors import InstrumentError
 
 _SLOW = re.compile(r"LD$|LDG|LDL|ATOM$|ATOMG|TEX|TLD|SULD")
@@ -74,6 +74,21 @@ class Hazards:
             else free_predicates[predicates.index(number)]
             for file, number in wanted
         }
+
+    def reserve_uniform(self, count: int, templates: Sequence[Template]) -> list[str]:
+        """Uniform registers that last through the kernel, if it leaves enough for `templates`."""
+        pairs = [{n // 2 for file, n in each.uniform if file == "UR"} for each in templates]
+        free, needed = self._free[0], -(-count // 2)
+        taken = free[:needed]
+        # The entry's code keeps its own uniform registers, and so does code in other sections.
+        if (
+            len(free) < needed + max(map(len, pairs), default=0)
+            or any(each & set(taken) for each in pairs)
+            or any(line.mnemonic.startswith("CALL.ABS") for line in self._lines)
+        ):
+            return []
+        del free[:needed]
+        return [f"UR{2 * pair + half}" for pair in taken for half in (0, 1)][:count]
 
     @cached_property
     def _free(self) -> tuple[list[int], list[int]]:

@@ -129,6 +129,8 @@ class Skeleton:
             return self._access(line)
         if opcode == "LDGSTS":
             return self._copy(line)
+        if line.mnemonic.startswith("CALL.REL") and line.arguments.startswith(("R", "UR")):
+            raise InstrumentError("It calls through a function pointer. Inline the call.")
         if opcode == "CALL" and target(line) and not self._returns_to(line):
             opcode = "BRA"
         if opcode in ("BRA", "BRX"):

@@ -8,9 +8,11 @@ from neutrino_lab.engine.sass import encoding
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
     ALL_BARRIERS,
+    LONGEST_STALL,
     NO_BARRIER,
     READ_BARRIER,
     RESULT_STALL,
+    STALL,
     WAITS,
     WRITE_BARRIER,
     ZERO_REGISTER,
@@ -26,6 +28,8 @@ from neutrino_lab.errors import InstrumentError
 _TARGET = re.compile(r"0x[0-9a-f]+$")
 _WRITES_MEMORY = re.compile(r"(@\S+ )?(ST|RED\b|REDG|ATOM)")
 _QUEUED = re.compile(r"(@\S+ )?(SHFL|LD\b|LDG|LDC\b)")
+_RESULT = re.compile(r"(?:@\S+ )?(\S+) (?:P\w, )?R(\d+)")
+_SLOW_RESULT = re.compile(r"CS2R|D|IMAD\.(WIDE|HI)|VOTE|P2R|H")
 _UNMOVABLE = re.compile(r"LEPC|WARPSYNC\.COLLECTIVE|ENDCOLLECTIVE|JM[PX]|BRXU|RPCMOV")
 
 
@@ -144,6 +148,13 @@ class Listing:
                 int(own[1:]), int(source.removeprefix("c[0x0][")[:-1], 16)
             )
             return encoding.in_place_of(step.bits, load), f"{guard}LDC {own}, {source}"
+        if not step.is_input:
+            self._let_arrive(step.register + renaming.registers)
+        if destination.startswith("UR"):
+            register = ZERO_REGISTER if source == "RZ" else int(source[1:])
+            move = encoding.move_to_uniform(self._arch, int(destination[2:]), register)
+            bits = with_stall(encoding.in_place_of(step.bits, move), 2)
+            return bits, f"{guard}R2UR {destination}, {source}"
         bits = encoding.in_place_of(step.bits, encoding.move(int(destination[1:]), source))
         # The reader of a marker's result waited on a barrier, which a move does not have.
         is_followed = (
@@ -152,6 +163,19 @@ class Listing:
         if step.is_input and not is_followed:
             bits = with_stall(bits, RESULT_STALL)
         return bits, f"{guard}MOV {destination}, {source}"
+
+    def _let_arrive(self, register: int) -> None:
+        """A move reads its source sooner than the store that ptxas scheduled in its place."""
+        cycles = 0
+        for bits, text in zip(reversed(self.code), reversed(self.texts), strict=True):
+            if (cycles := cycles + STALL.get(bits)) >= LONGEST_STALL:
+                return
+            written = _RESULT.match(text)
+            if written and int(written[2]) in (register, register - 1):
+                needed = LONGEST_STALL if _SLOW_RESULT.match(written[1]) else RESULT_STALL
+                self.code[-1] = with_stall(
+                    self.code[-1], STALL.get(self.code[-1]) + needed - cycles
+                )
 
     def _aimed(self, bits: int, source: int, destination: int) -> int:
         return encoding.with_distance(

@@ -4,14 +4,25 @@ A marker is an access to shared memory, which later becomes a move. Its address 
 lane, so that ptxas does not take the value to be the same in all of them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from neutrino_lab.engine.ptx.selection import Selector
 from neutrino_lab.engine.sass import division
 from neutrino_lab.engine.sass.reading import join, word
 from neutrino_lab.probes.builder import Builder
-from neutrino_lab.probes.ir import TRUE, Const, Node, Op, Rarely, Reg, Value, all_reads, wrap
+from neutrino_lab.probes.ir import (
+    TRUE,
+    Const,
+    Node,
+    Op,
+    Rarely,
+    Reg,
+    Value,
+    all_ops,
+    all_reads,
+    wrap,
+)
 from neutrino_lab.probes.schema import Type
 
 MARKER_BYTES = 64
@@ -47,7 +58,7 @@ def render(
     """
     emit, selector = Builder("edge"), Selector()
     emit.nodes.append(Op("ptx", _BASE, text=f"mov.u32 {{d}}, {_BASE_REGISTER}"))
-    written = {op.result for op in _ops(nodes)}
+    written = {op.result for op in all_ops(nodes)}
     for reg in (reg for reg in state if reg in written or reg in all_reads(nodes)):
         low, *high = (word(emit, name) for name in state[reg])
         bits = join(emit, low, high[0]) if high else low
@@ -57,8 +68,8 @@ def render(
         for name, value in zip(state[reg], emit.words(reg), strict=True):
             emit.nodes.append(Op("mov", Reg(name, Type.U32, "kernel"), (value,)))
     if not exits:
-        # Every lane must get to the end.
-        emit.nodes.append(_pin(wrap(0, Type.U32)))
+        # Every lane must get to the end, together. Without a vote, ptxas would let some exit early.
+        emit.nodes.append(_pin(emit.op("ptx", Type.U32, text="vote.sync.ballot.b32 {d}, 1, -1")))
 
     marker = _Marker(argument_offset)
     body = selector.render(marker.rewrite(emit.take()))
@@ -142,10 +153,3 @@ def _input(result: Reg | None, port: int) -> Op:
 def _pin(value: Value, port: int = PIN) -> Op:
     text = f"st.volatile.shared.b32 [{{1}}+{port * MARKER_BYTES}], {{0}}"
     return Op("store", None, (value, _BASE), text=text)
-
-
-def _ops(nodes: Sequence[Node]) -> Iterator[Op]:
-    for node in nodes:
-        yield from (
-            _ops(node.body) if isinstance(node, Rarely) else [node] if isinstance(node, Op) else []
-        )

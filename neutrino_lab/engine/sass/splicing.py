@@ -4,6 +4,7 @@ A trampoline saves the predicates, runs the probe on registers above the kernel'
 predicates, runs the displaced instruction and jumps back.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from neutrino_lab.engine.sass import encoding
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
     ALL_BARRIERS,
+    LONGEST_STALL,
     NO_BARRIER,
     PREDICATE_STALL,
     WAITS,
@@ -27,7 +29,6 @@ from neutrino_lab.errors import InstrumentError
 
 #: Before a number, this names a word of the probe's state.
 STATE = "state "
-_LONGEST_STALL = 15
 _VECTOR = 4
 _PADDING_INSTRUCTIONS = 16
 
@@ -60,23 +61,32 @@ class Splice:
         lines: Sequence[Line],
         hazards: Hazards,
         kernel_registers: int,
-        state_words: int,
+        state: Sequence[bool],
         ends: tuple[Piece | None, Piece | None],
         trampolines: dict[int, Trampoline],
     ) -> None:
-        """`ends` are for the kernel's entry and exit, where its own registers are free."""
+        """`ends` are for the kernel's entry and exit, where its own registers are free.
+
+        `state` says of each word whether the entry fixes it for the whole warp.
+        """
         self._lines, self._hazards = lines, hazards
         self._entry, leave = ends
         inner = [each for t in trampolines.values() for each in (t.before, t.after) if each]
-        self._state = max(
-            [kernel_registers - RESERVED_REGISTERS]
-            + [each.template.registers for each in ends if each]
-        )
-        self._carry = self._state + state_words
-        top = self._carry + max((len(each.carried) for each in trampolines.values()), default=0)
-        self._base = -(-top // _VECTOR) * _VECTOR
-        top = max((self._base + each.template.registers for each in inner), default=top)
-        self.registers = max(kernel_registers, top + RESERVED_REGISTERS)
+        outer = [each.template for each in ends if each]
+        own = kernel_registers - RESERVED_REGISTERS
+        self._base = -(-own // _VECTOR) * _VECTOR if inner else own
+        top = self._base + max((each.template.registers for each in inner), default=0)
+        lowest = max((each.registers for each in outer), default=0)
+        free = (n for n in itertools.count(max(own, lowest)) if not self._base <= n < top)
+
+        fixed = [index for index, is_fixed in enumerate(state) if is_fixed]
+        names = hazards.reserve_uniform(len(fixed), outer + [each.template for each in inner])
+        uniform = dict(zip(fixed, names, strict=False))
+        self._state = [uniform.get(index) or f"R{next(free)}" for index in range(len(state))]
+        carried = max((len(each.carried) for each in trampolines.values()), default=0)
+        self._carry = list(itertools.islice(free, carried))
+        kept = [*self._carry, *(int(name[1:]) for name in self._state if name[0] == "R")]
+        self.registers = max(top, lowest, *(n + 1 for n in kept)) + RESERVED_REGISTERS
 
         self.listing = Listing(arch, list(hazards.code), [line.text for line in lines])
         self.moved: dict[int, int] = {}
@@ -119,7 +129,7 @@ class Splice:
 
     def _around(self, index: int, trampoline: Trampoline) -> None:
         listing, line, carried = self.listing, self._lines[index], trampoline.carried
-        for register, name in enumerate(carried, self._carry):
+        for register, name in zip(self._carry, carried, strict=False):
             if name == EARLIER + PREDICATES:
                 listing.save_predicates(
                     register, self._hazards.predicate_barriers(index, after=False)
@@ -134,7 +144,7 @@ class Splice:
 
         bits, result = listing.code[index], 0
         if trampoline.after:
-            bits = with_stall(bits, _LONGEST_STALL)
+            bits = with_stall(bits, LONGEST_STALL)
         if (
             trampoline.needs_result
             and line.opcode.startswith(("LD", "ATOM"))
@@ -169,9 +179,9 @@ class Splice:
         def physical(port: int) -> str:
             name = piece.ports[port]
             if name.startswith(STATE):
-                return f"R{self._state + int(name.removeprefix(STATE))}"
+                return self._state[int(name.removeprefix(STATE))]
             if name.startswith(EARLIER):
-                return f"R{self._carry + carried.index(name)}"
+                return f"R{self._carry[carried.index(name)]}"
             return f"R{self._base + 1}" if name == PREDICATES else name
 
         self.listing.add_template(piece.template, renaming, physical, exits=exits)

@@ -8,7 +8,7 @@ from neutrino_lab.probes.schema import Type
 
 _CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
 
-_WARP, _UNSAMPLED = Reg("warp_index", Type.U32, "state"), -1
+WARP, _UNSAMPLED = Reg("warp_index", Type.U32, "state"), -1
 
 
 class Buffer:
@@ -17,7 +17,7 @@ class Buffer:
     def __init__(
         self, emit: Builder, warp_size: int, map_count: int, sample: int, *, keeps_warp: bool
     ) -> None:
-        self.state = [_WARP] if keeps_warp else []
+        self.state = [WARP] if keeps_warp else []
         self._emit = emit
         self._warp_size = warp_size
         self._map_count, self._sample = map_count, sample
@@ -44,12 +44,12 @@ class Buffer:
 
     def warp(self) -> Value:
         """The index of this warp among those that are recorded."""
-        return self._emit.op("mov", Type.U32, _WARP) if self.state else self._number()
+        return self._emit.op("mov", Type.U32, WARP) if self.state else self._number()
 
     def is_sampled(self) -> Value:
         """Whether this block is among `sampled_blocks`."""
         is_kept = self.state and self._sample > 1
-        return self._emit.binary("ne", _WARP, _UNSAMPLED) if is_kept else self._is_chosen()
+        return self._emit.binary("ne", WARP, _UNSAMPLED) if is_kept else self._is_chosen()
 
     def _number(self) -> Value:
         emit, shift = self._emit, self._warp_size.bit_length() - 1
