@@ -20,6 +20,7 @@ from neutrino_lab.errors import InstrumentError
 _SLOW = re.compile(r"LD$|LDG|LDL|ATOM$|ATOMG|TEX|TLD|SULD")
 #: These read their operands late. If nothing overwrites those, ptxas gives them no barrier.
 _READS_LATE = re.compile(r"ST|RED[G]?$|ATOM|LD(?!C)|SU|CCTL|TEX|TLD|SYNCS|SHFL")
+_LOADS = re.compile(r"LD[GSL]?$|ATOM[GS]?$")
 #: These set a predicate late. If a later one of their queue has a barrier, they may have none.
 _SETS_PREDICATE_LATE = ("SHFL", "MATCH", "ATOM", "ATOMG", "SYNCS")
 #: These name only the first of many uniform registers.
@@ -110,6 +111,9 @@ class Hazards:
         ):
             return bits
         if at_sites and line.opcode in _SETS_PREDICATE_LATE and _sets_predicate(line):
+            return encoding.with_stall(WRITE_BARRIER.set(bits, spare), 2)
+        if at_exit and _LOADS.match(line.opcode):
+            # A volatile load whose value is unused can land after the exit's code has begun.
             return encoding.with_stall(WRITE_BARRIER.set(bits, spare), 2)
         if at_exit and _READS_LATE.match(line.opcode) and READ_BARRIER.get(bits) == NO_BARRIER:
             return encoding.with_stall(READ_BARRIER.set(bits, spare), 2)
