@@ -60,6 +60,21 @@ def test_cublas_is_listed_and_left_alone(torch):
     assert row.duration_us > 0
 
 
+def test_a_device_assertion_still_fires(torch):
+    program = """if True:
+        import torch, neutrino_lab as lab
+        x, good, bad = torch.ones(8).cuda(), torch.tensor([1]).cuda(), torch.tensor([9]).cuda()
+        with lab.profile("dmat") as trace:
+            x[good]
+        print(*trace.launches.route, flush=True)
+        with lab.profile("dmat"):
+            x[bad].item()"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout.startswith("sass")
+    assert "index out of bounds" in result.stderr
+    assert "device-side assert triggered" in result.stderr
+
+
 @pytest.mark.timeout(900)
 def test_the_corpus_is_probed_and_keeps_its_bits():
     for library in ("torch", "cupy", "jax", "numba.cuda"):

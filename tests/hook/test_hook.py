@@ -1,10 +1,12 @@
 """The hook's logic, over a fake driver that runs the substituted kernels on the CPU."""
 
 import ctypes
+import gc
 import signal
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -123,7 +125,7 @@ def test_function_attributes_follow_the_original(gpu, increment):
 def test_ptx_is_known_only_if_a_cell_saw_it_loaded(gpu):
     source, values = INCREMENT.replace("+= 1", "+= 9"), zeros(32)
     (early,) = load(source, "increment", as_ptx=True)
-    assert "load it inside the cell" in skipped(launch, early, 1, 32, values, route="ptx")
+    assert "carries no PTX" in skipped(launch, early, 1, 32, values, route="ptx")
     probed(lambda: launch(*load(source, "increment", as_ptx=True), 1, 32, values))
     assert (read(values, 32) == 18).all()
 
@@ -274,3 +276,14 @@ def test_records_larger_than_the_staging_buffer_arrive_whole(gpu, increment):
     found = probed(launch, increment, 1 << 14, 256, values)
     addresses = np.concatenate([batch.fields["addr"][::2] for batch in found.batches("dmat")])
     np.testing.assert_array_equal(addresses.ravel(), values + 4 * np.arange(1 << 22))
+
+
+def test_a_dropped_trace_frees_its_records_without_the_cycle_collector(gpu):
+    (increment,), values = load(INCREMENT, "increment"), zeros(32)
+    gc.disable()
+    try:
+        first = weakref.ref(probed(launch, increment, 1, 32, values).maps["dmat"])
+        probed(launch, increment, 1, 32, values)
+        assert first() is None
+    finally:
+        gc.enable()

@@ -198,6 +198,7 @@ def test_addr_has_its_offset_and_comments_are_no_tracepoints(backend, no_pred, t
     assert offsets.tolist() == [16] * threads
 
 
+@pytest.mark.ptx_only
 def test_a_dynamic_map_runs_the_kernel_once_and_has_no_padding(backend):
     source = "__global__ void k(int* p) { for (int i = 0; i < threadIdx.x; i++) atomicAdd(p, 1); }"
     probe = '[seen]\nposition = "atom:red"\ndatamodel = "thread:8:count"\nafter = "SAVE.u64 ADDR;"'

@@ -61,16 +61,17 @@ class Hook:
         self._lock = threading.RLock()
         self._is_closed = False
         launches = (*calls.KERNEL_LAUNCHES, *calls.GRAPH_LAUNCH, *calls.DEPRECATED_LAUNCHES)
-        self.handlers: dict[int, Callable[[int, CallData], None]] = {
-            **dict.fromkeys(launches, self._on_launch),
-            **dict.fromkeys(calls.FILE_LOADS + calls.DATA_LOADS, self._on_load),
-            **dict.fromkeys(calls.CAPTURE_STARTS + calls.CAPTURE_ENDS, self._on_graph_capture),
-            **dict.fromkeys(calls.CONTEXT_DESTROYS + calls.DEVICE_RESETS, self._on_destroy),
+        # Bound methods would make a cycle, and keep each run's records until a full collection.
+        self.handlers: dict[int, Callable[[Hook, int, CallData], None]] = {
+            **dict.fromkeys(launches, Hook._on_launch),
+            **dict.fromkeys(calls.FILE_LOADS + calls.DATA_LOADS, Hook._on_load),
+            **dict.fromkeys(calls.CAPTURE_STARTS + calls.CAPTURE_ENDS, Hook._on_graph_capture),
+            **dict.fromkeys(calls.CONTEXT_DESTROYS + calls.DEVICE_RESETS, Hook._on_destroy),
         }
 
     def __call__(self, call: int, data: CallData) -> None:
         try:
-            self.handlers[call](call, data)
+            self.handlers[call](self, call, data)
         except Exception as error:
             note = f"A call of {data.name.decode()} was not followed. {explain(error)}"
             self._capture.notes += [note] if note not in self._capture.notes else []

@@ -22,12 +22,20 @@ class _Symbol(ctypes.Structure):
 
 def closed_library(kernel: str) -> str | None:
     """Call this within the launch: it looks at who is on the stack."""
-    frames, symbol = (ctypes.c_void_p * _FRAMES)(), _Symbol()
+    frames = (ctypes.c_void_p * _FRAMES)()
     for frame in frames[: _libc().backtrace(frames, _FRAMES)]:
-        is_known = _libc().dladdr(ctypes.c_void_p(frame), ctypes.byref(symbol))
-        if is_known and (match := _FILE.search(symbol.file.decode(errors="replace"))):
-            return _LIBRARIES[match[1]]
+        if library := _library_at(frame):
+            return library
     return next((_LIBRARIES[key] for key, text in _NAMES.items() if re.search(text, kernel)), None)
+
+
+@cache
+def _library_at(address: int) -> str | None:
+    """dladdr searches all of a library's symbols, which takes milliseconds."""
+    symbol = _Symbol()
+    is_known = _libc().dladdr(ctypes.c_void_p(address), ctypes.byref(symbol))
+    match = is_known and _FILE.search(symbol.file.decode(errors="replace"))
+    return _LIBRARIES[match[1]] if match else None
 
 
 @cache
