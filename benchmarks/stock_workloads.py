@@ -45,7 +45,15 @@ def torch_workloads() -> Workloads:
             with sdpa_kernel(backend):
                 return functional.scaled_dot_product_attention(*inputs, is_causal=True)
 
-        return both_ways(attend, *heads[:3])
+        def run() -> Any:
+            # By default the backward passes add in the order in which blocks happen to finish.
+            torch.use_deterministic_algorithms(True)
+            try:
+                return both_ways(attend, *heads[:3])()
+            finally:
+                torch.use_deterministic_algorithms(False)
+
+        return run
 
     def step(optimiser: Any, **options: Any) -> Callable[[], Any]:
         def run() -> Any:
