@@ -185,3 +185,16 @@ def test_triton_output():
     assert module.kernels == ["matmul"]
     assert {"mma", "ldmatrix"} <= {item.opcode for item in module.functions["matmul"].instructions}
     assert_spans_are_whole(module)
+
+
+def test_all_of_an_inline_asm_is_on_the_line_where_it_starts():
+    module = parse(""".version 8.0 .target sm_80 .address_size 64 .entry k() { .reg .b32 %r;
+        // begin inline asm
+        .loc 1 7 3
+        mov.b32 %r, 0;
+        .loc 1 8 3
+        mov.b32 %r, 1;
+        // end inline asm
+        .loc 1 20 1
+        ret; }""")
+    assert [each.location.line for each in module.functions["k"].instructions] == [7, 7, 20]

@@ -48,7 +48,7 @@ def parse_body(source: str, body_start: int) -> list[Statement]:
     tokens = Tokens(source, body_start)
     statements: list[Statement] = []
     scopes = [_Scope(0)]
-    location = None
+    location, in_asm, since = None, False, tokens.start
     latest: dict[tuple[int, ...], Location] = {}
     while True:
         start, scope = tokens.start, scopes[-1]
@@ -60,7 +60,12 @@ def parse_body(source: str, body_start: int) -> list[Statement]:
                 return statements
             scopes.pop().close(scopes[-1])
         elif tokens.accept(".loc"):
-            location = _location(tokens, latest)
+            passed, since = tokens.source[since : tokens.start], tokens.start
+            begin, end = passed.rfind("// begin inline asm"), passed.rfind("// end inline asm")
+            found = _location(tokens, latest)
+            # Newer LLVMs count the lines of an inline asm as if they were lines of the source.
+            location = location if location and in_asm and begin == end else found
+            in_asm = in_asm if begin == end else begin > end
             latest[location.file, location.line, location.column] = location
         elif tokens.text in SPACES or tokens.text in LINKAGES:
             linkage = tokens.take()[1:] if tokens.text in LINKAGES else None

@@ -197,16 +197,23 @@ def test_a_forced_route_that_does_not_apply_is_refused(code, forced, expected):
         lab.instrument(code(), "block_sched", route=forced)
 
 
-def test_machine_code_is_spliced_where_the_ptx_route_refuses():
+def test_machine_code_is_spliced_where_the_ptx_route_refuses(monkeypatch):
+    def crash(*_):
+        raise lab.InstrumentError("ptxas crashed.")
+
+    code = cubin(source="__global__ void k(int* p) { p[1] = 41; }", keeps_ptx=True)
+    monkeypatch.setattr("neutrino_lab.engine.ptx.building.assemble", crash)
+    assert lab.instrument(code, "block_sched").route == "sass"
+    with pytest.raises(lab.InstrumentError, match="ptxas crashed"):
+        lab.instrument(code, "block_sched", route="ptx")
+
+
+def test_both_routes_refuse_a_function_pointer():
     source = """__device__ __noinline__ int get(int* p) { return *p; }
     __device__ int (*table[])(int*) = {get, nullptr};
     __global__ void k(int* p, int i) { p[1] = table[i](p); }"""
-    code = cubin(source=source, keeps_ptx=True)
-    assert lab.instrument(code, "block_sched").route == "sass"
-    with pytest.raises(lab.InstrumentError, match="function pointer"):
-        lab.instrument(code, "block_sched", route="ptx")
-    with pytest.raises(lab.InstrumentError, match=r"function pointer.*In machine code: The probe"):
-        lab.instrument(code, SNIPPET.format(position="cvta", operand="OUT"))
+    with pytest.raises(lab.InstrumentError, match=r"pointer.*In machine code: .*function pointer"):
+        lab.instrument(cubin(source=source, keeps_ptx=True), "block_sched")
 
 
 @pytest.mark.parametrize(
