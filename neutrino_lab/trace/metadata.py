@@ -6,6 +6,7 @@ from typing import Literal
 Dim3 = tuple[int, int, int]
 Status = Literal["probed", "skipped", "filtered"]
 Route = Literal["ptx", "sass", "cpu"]
+Activity = Literal["kernel", "copy", "memset"]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,61 @@ class KernelCode:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """What tells the compiled forms of one kernel apart. All of it describes the original.
+
+    `code_hash` digests its code. `local_bytes` is each thread's stack frame, which holds its
+    spills. `settings` are the compiler's, such as Triton's constants, warps and stages.
+    """
+
+    code_hash: str
+    registers: int | None
+    static_shared_bytes: int
+    local_bytes: int
+    settings: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array of the user's program at a launch. `strides` count bytes from `address`."""
+
+    name: str
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    itemsize: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in the user's program a launch came from. What is not known is empty.
+
+    `file`, `line` and `code` are the innermost Python line outside libraries. `ranges` are the
+    enclosing annotations and NVTX ranges, outermost first.
+    """
+
+    file: str = ""
+    line: int | None = None
+    code: str = ""
+    operator: str = ""
+    module: str = ""
+    input_shapes: tuple[tuple[int, ...], ...] = ()
+    ranges: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AddressSpace:
+    """The memory at a launch whose probes record addresses.
+
+    `allocations` holds the start and size of each piece that the kernel may touch, in order.
+    """
+
+    tensors: tuple[Tensor, ...] = ()
+    allocations: tuple[tuple[int, int], ...] = ()
+
+
+@dataclass(frozen=True)
 class LaunchInfo:
     """One row of `Trace.launches`.
 
@@ -65,6 +121,10 @@ class LaunchInfo:
     `duration_us` is None where the device's time is unknown, and on the CPU executor, which sets
     `duration_steps`. A CUDA graph has no `grid_dim` or `block_dim`. With a `sample` above 1, only
     one block in that many was recorded: those of `probes.sampling.sampled_blocks`.
+
+    `shared_bytes` is the dynamic part. `resident_blocks` is how many blocks the driver fits on an
+    SM: of the original, and with the probe. `start_us` counts from the start of the run, and
+    `hook_us` is how long the hook held the launch up. A copy or a memset has `nbytes`.
     """
 
     kernel: str
@@ -79,3 +139,14 @@ class LaunchInfo:
     duration_us: float | None = None
     duration_steps: int | None = None
     sample: int = 1
+    activity: Activity = "kernel"
+    nbytes: int | None = None
+    start_us: float | None = None
+    hook_us: float = 0.0
+    resident_blocks: int | None = None
+    probed_resident_blocks: int | None = None
+    variant: Variant | None = None
+    origin: Origin = Origin()
+    address_space: AddressSpace = AddressSpace()
+    rank: int | None = None
+    host: str = ""

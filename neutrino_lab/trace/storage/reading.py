@@ -15,7 +15,16 @@ from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.layout import ENCODING, ENCODING_VERSION, MapLayout
 from neutrino_lab.probes.schema import MapSchema
 from neutrino_lab.trace.launch import Launch, Map
-from neutrino_lab.trace.metadata import Device, KernelCode, LaunchInfo, Site
+from neutrino_lab.trace.metadata import (
+    AddressSpace,
+    Device,
+    KernelCode,
+    LaunchInfo,
+    Origin,
+    Site,
+    Tensor,
+    Variant,
+)
 from neutrino_lab.trace.records import MapRecords, Streams
 from neutrino_lab.trace.storage import folder, tables
 from neutrino_lab.trace.storage.arrays import METADATA, ArrayReader
@@ -71,9 +80,13 @@ class _Reader:
         return launches, entries["note"] + ([] if entries["end"] else [_UNFINISHED])
 
     def _launch(self, entry: dict[str, Any], objects: "_Objects") -> Launch:
-        # JSON has lists for the tuples of a launch's shape.
-        info = entry["info"]
-        info |= {key: tuple(value) for key, value in info.items() if isinstance(value, list)}
+        info = {key: _as_tuples(value) for key, value in entry["info"].items()}
+        for key, kind in (("variant", Variant), ("origin", Origin)):
+            if info.get(key):
+                info[key] = kind(**info[key])
+        if space := info.get("address_space"):
+            tensors = tuple(Tensor(**each) for each in space["tensors"])
+            info["address_space"] = AddressSpace(tensors, space["allocations"])
         info["device"] = objects.shared(info["device"], lambda data: Device(**data))
         return Launch(
             LaunchInfo(**info),
@@ -120,6 +133,13 @@ class _Reader:
             if folder.checksum(*also_checked, cells) != entry["crc32"]:
                 raise ValueError(f"the records of map '{name}' fail their checksum")
         return cells
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON has lists for the metadata's tuples."""
+    if isinstance(value, dict):
+        return {key: _as_tuples(each) for key, each in value.items()}
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 class _Objects:
