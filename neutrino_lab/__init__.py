@@ -25,7 +25,12 @@ _EXPORTS = {
     "instrument": "engine",
     "last": "engine",
     "profile": "engine",
+    "annotate": "engine",
+    "benchmark": "engine",
+    "watch_graphs": "engine",
     "explore": "viz",
+    "to_html": "viz",
+    "to_perfetto": "viz",
     "load_ipython_extension": "magics",
 }
 _SUBPACKAGES = ("analysis", "viz")
