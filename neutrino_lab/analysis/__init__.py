@@ -2,6 +2,7 @@
 
 from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
 from neutrino_lab.analysis.address_axis import AddressAxis
+from neutrino_lab.analysis.batching import map_batches, merge_batches
 from neutrino_lab.analysis.blocks import block_times
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
 from neutrino_lab.analysis.progress import progress
@@ -13,6 +14,8 @@ __all__ = [
     "Frequency",
     "PageAccesses",
     "block_times",
+    "map_batches",
+    "merge_batches",
     "page_accesses",
     "progress",
     "ranking",
