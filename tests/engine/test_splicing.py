@@ -153,7 +153,8 @@ def cubin_with_all_sites(tmp_path_factory):
     return assembler.assemble(text, "sm_90", assembler.installed(), ["-lineinfo"])
 
 
-@pytest.mark.parametrize("probe", BUILTINS)
+# Machine code offers no operands of an mbarrier, which warp_timeline reads.
+@pytest.mark.parametrize("probe", [name for name in BUILTINS if name != "warp_timeline"])
 def test_every_builtin_splices(disassemble, cubin_with_all_sites, probe):
     result = lab.instrument(cubin_with_all_sites, probe, route="sass")
     before, after = disassemble(cubin_with_all_sites), disassemble(result.binary)
