@@ -2,12 +2,12 @@
 
 import math
 import multiprocessing
-import os
 import statistics
 import sys
 import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -18,50 +18,66 @@ from benchmarks.stock_workloads import LIBRARIES
 
 PROBES = ("block_sched", "gmem_bytes", "dmat")
 #: PyTorch's workloads are shared among this many processes.
-SHARES = 8
+SHARES = 11
 REPEATS, SHORTEST_US = 5, 50
+_CHECKED = ["workload", "probe", "same", "first_ms", "kernel", "status", "reason", "dropped"]
 Rows = list[dict[str, Any]]
 
 
-def survey(probes: tuple[str, ...]) -> pd.DataFrame:
-    """A row for each launch, with whether its workload's results kept their bits."""
+def survey(probes: tuple[str, ...], *, timed: bool = False) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each launch, with whether its workload's results kept their bits, and the times.
+
+    The processes check at the same time. They then take turns on the GPU for the timings.
+    """
     jobs = [
-        (library, probes, slice(share, None, SHARES if library == "torch" else 1))
+        (library, slice(share, None, SHARES if library == "torch" else 1))
         for library in LIBRARIES
         for share in range(SHARES if library == "torch" else 1)
     ]
-    with _processes(min(len(jobs), os.cpu_count() or 1)) as pool:
-        return pd.DataFrame(
-            [row for rows in pool.map(_check, *zip(*jobs, strict=True)) for row in rows]
+    spawning = multiprocessing.get_context("spawn")
+    with spawning.Manager() as shared, ProcessPoolExecutor(len(jobs), spawning) as pool:
+        turns = shared.Barrier(len(jobs)), shared.Lock()
+        found = [pool.submit(_work, *job, probes, timed, *turns) for job in jobs]
+        checks, times = zip(*(each.result() for each in found), strict=True)
+    return pd.DataFrame(chain(*checks)), pd.DataFrame(chain(*times))
+
+
+def _work(
+    library: str, share: slice, probes: tuple[str, ...], timed: bool, everyone: Any, turn: Any
+) -> tuple[Rows, Rows]:
+    try:
+        workloads = list(LIBRARIES[library]().items())[share]
+        checks = [_check(f"{library} {name}", run, probes) for name, run in workloads]
+    finally:
+        everyone.wait()
+    try:
+        with turn:
+            times = [_time(f"{library} {name}", run, probes) for name, run in workloads if timed]
+    finally:
+        # A process that ends frees its memory, which would disturb the others.
+        everyone.wait()
+    return list(chain(*checks)), list(chain(*times))
+
+
+def _check(workload: str, run: Any, probes: tuple[str, ...]) -> Rows:
+    rows, plain, again = [], _checksums(run()), _checksums(run())
+    for probe in probes:
+        with lab.profile(probe) as trace:
+            results = run()
+        triples = zip(plain, again, _checksums(results), strict=True)
+        same = all(first != second or first == probed for first, second, probed in triples)
+        launches = trace.launches.assign(
+            workload=workload,
+            probe=probe,
+            same=same,
+            first_ms=[each.info.hook_us / 1000 for each in trace.all_launches],
         )
-
-
-def slowdowns(probes: tuple[str, ...]) -> pd.DataFrame:
-    """Median device time of each launch, probed and not. One library has the GPU at a time."""
-    with _processes(1) as pool:
-        found = pool.map(_time, LIBRARIES, [probes] * len(LIBRARIES))
-        return pd.DataFrame([row for rows in found for row in rows])
-
-
-def _processes(count: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
-
-
-def _check(library: str, probes: tuple[str, ...], share: slice) -> Rows:
-    rows = []
-    for name, run in list(LIBRARIES[library]().items())[share]:
-        plain, again = _checksums(run()), _checksums(run())
-        for probe in probes:
-            start = time.perf_counter()
-            with lab.profile(probe) as trace:
-                results = run()
-            seconds = (time.perf_counter() - start) / max(1, trace.launches.kernel.nunique())
-            triples = zip(plain, again, _checksums(results), strict=True)
-            same = all(first != second or first == probed for first, second, probed in triples)
-            shared = {"workload": f"{library} {name}", "probe": probe, "same": same}
-            launches = trace.launches[["kernel", "status", "route", "reason", "dropped"]]
-            rows += launches.assign(**shared, first_ms=1000 * seconds).to_dict("records")
+        rows += launches[_is_kernel(trace)][_CHECKED].to_dict("records")
     return rows
+
+
+def _is_kernel(trace: lab.Trace) -> list[bool]:
+    return [each.info.activity == "kernel" for each in trace.all_launches]
 
 
 def _checksums(results: Any) -> list[int]:
@@ -73,14 +89,11 @@ def _checksums(results: Any) -> list[int]:
     return [zlib.crc32(np.ascontiguousarray(results.get() if hasattr(results, "get") else results))]
 
 
-def _time(library: str, probes: tuple[str, ...]) -> Rows:
-    rows = []
-    for name, run in LIBRARIES[library]().items():
-        run()
-        plain = _durations(run, probes[0], kernel="re:^$")
-        for probe in probes:
-            probed = _durations(run, probe).assign(plain_us=plain.duration_us)
-            rows += probed.assign(workload=f"{library} {name}", probe=probe).to_dict("records")
+def _time(workload: str, run: Any, probes: tuple[str, ...]) -> Rows:
+    rows, plain = [], _durations(run, probes[0], kernel="re:^$")
+    for probe in probes:
+        probed = _durations(run, probe).assign(plain_us=plain.duration_us)
+        rows += probed.assign(workload=workload, probe=probe).to_dict("records")
     return rows
 
 
@@ -91,9 +104,9 @@ def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
         time.sleep(0.03)
         for _ in range(REPEATS):
             run()
-    launches = trace.launches
+    launches = trace.launches[_is_kernel(trace)].reset_index()
     count = len(launches) // (REPEATS + 1)
-    first = trace.all_launches[:count]
+    first = list(compress(trace.all_launches, _is_kernel(trace)))[:count]
     medians = np.median(launches.duration_us.to_numpy(float).reshape(-1, count)[1:], axis=0)
     return launches[["kernel", "status", "dropped"]][:count].assign(
         duration_us=medians,
@@ -106,7 +119,7 @@ def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
 def main() -> None:
     probes = tuple(sys.argv[1:]) or PROBES
     pd.set_option("display.width", 250, "display.max_colwidth", 110)
-    launches = survey(probes)
+    launches, times = survey(probes, timed=True)
     for probe, rows in launches.groupby("probe"):
         probed = (rows.status == "probed").groupby(rows.kernel).all()
         first = rows.drop_duplicates("kernel").first_ms.median()
@@ -115,7 +128,7 @@ def main() -> None:
     skipped = launches[launches.status != "probed"].drop_duplicates(["probe", "kernel"])
     print(skipped[["probe", "workload", "kernel", "reason"]].to_string(index=False), flush=True)
 
-    times = slowdowns(probes).query(f"status == 'probed' and plain_us >= {SHORTEST_US}")
+    times = times.query(f"status == 'probed' and plain_us >= {SHORTEST_US}")
     times = times.assign(slowdown=times.duration_us / times.plain_us)
     for probe, rows in times.drop_duplicates(["probe", "kernel"]).groupby("probe"):
         mean, dropping = statistics.geometric_mean(rows.slowdown), (rows.dropped > 0).sum()

@@ -79,7 +79,7 @@ def test_a_device_assertion_still_fires(torch):
 def test_the_corpus_is_probed_and_keeps_its_bits():
     for library in ("torch", "cupy", "jax", "numba.cuda"):
         pytest.importorskip(library)
-    for probe, launches in stock.survey(stock.PROBES).groupby("probe"):
+    for probe, launches in stock.survey(stock.PROBES)[0].groupby("probe"):
         assert not set(launches.workload[~launches.same]), probe
         is_probed = (launches.status == "probed").groupby(launches.kernel).all()
         assert len(is_probed) >= 60
