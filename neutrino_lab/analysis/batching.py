@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from neutrino_lab.analysis.reporting import tracked
 from neutrino_lab.trace import Batch, Launch, Warps
 from neutrino_lab.trace.records import MapRecords
 
@@ -50,12 +51,12 @@ def map_batches(
     runs = list(records.block_runs() if runs is None else runs)
     if len(runs) < 2:
         yield from map(job.run, runs)
-    elif client := _active_client():
+    elif client := active_client():
         shared = client.scatter(job, hash=False)
         submit = partial(client.submit, _Job.run, shared, pure=False)
         yield from _in_order(submit, runs, 2 * max(1, sum(client.nthreads().values())))
     else:
-        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        threads = thread_count()
         with ThreadPoolExecutor(threads) as pool:
             yield from _in_order(partial(pool.submit, job.run), runs, 2 * threads)
 
@@ -73,7 +74,7 @@ def merge_batches(
 
 def _in_order(submit: Callable[[range], Any], runs: list[range], ahead: int) -> Iterator[Any]:
     waiting: deque[Any] = deque()
-    for run in runs:
+    for run in tracked(runs, len(runs)):
         waiting.append(submit(run))
         if len(waiting) >= ahead:
             yield waiting.popleft().result()
@@ -81,7 +82,11 @@ def _in_order(submit: Callable[[range], Any], runs: list[range], ahead: int) -> 
         yield waiting.popleft().result()
 
 
-def _active_client() -> Any:
+def thread_count() -> int:
+    return min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+def active_client() -> Any:
     # Whoever made a client has imported the package, which is optional and slow to import.
     distributed = sys.modules.get("distributed")
     try:

@@ -16,11 +16,13 @@ class AccessFields(NamedTuple):
     size: str | None
     has_shape: bool
     is_shared: bool
+    site: str | None
+    kind: str | None
 
     @property
     def names(self) -> list[str]:
-        optional = ([self.size] if self.size else []) + ["rows", "pitch"] * self.has_shape
-        return [self.clock, self.address, *optional]
+        optional = filter(None, (self.size, self.site, self.kind))
+        return [self.clock, self.address, *optional, *["rows", "pitch"] * self.has_shape]
 
 
 def clock_field(schema: MapSchema) -> str | None:
@@ -39,7 +41,9 @@ def access_fields(schema: MapSchema) -> AccessFields | None:
     size = next((field.name for field in per_lane if field.unit is Unit.BYTES), None)
     per_event = {field.name for field in schema.fields if not field.per_lane}
     has_shape = size is not None and per_event >= {"rows", "pitch"}
-    return AccessFields(clock, address.name, size, has_shape, address.type.bits == 32)
+    labels = {field.unit: field.name for field in schema.fields if not field.per_lane}
+    site, kind = labels.get(Unit.SITE), labels.get(Unit.KIND)
+    return AccessFields(clock, address.name, size, has_shape, address.type.bits == 32, site, kind)
 
 
 def label_field(schema: MapSchema) -> Field | None:
