@@ -33,10 +33,10 @@ def progress(
     records, frequency = launch.warp_records(name), sm_frequency(launch)
     busy = np.flatnonzero(records.warps.event_count.any(1))
     parts = [np.empty((0, 3), np.int64)]
-    for position in busy[_spread(len(busy), max_blocks)]:
+    for position in busy[spread(len(busy), max_blocks)]:
         batch = records.decode(range(position, position + 1), [clock])
         times = np.sort(event_times(batch, clock, records.warps, frequency)[time])
-        kept = _spread(len(times), max_points)
+        kept = spread(len(times), max_points)
         block = np.full(len(kept), launch.recorded_blocks[position])
         parts.append(np.column_stack([block, times[kept], kept + 1]))
     frame = pd.DataFrame(np.concatenate(parts), columns=["grid", "time", "events"])
@@ -44,5 +44,5 @@ def progress(
     return frame
 
 
-def _spread(count: int, most: int) -> NDArray[np.int64]:
+def spread(count: int, most: int) -> NDArray[np.int64]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

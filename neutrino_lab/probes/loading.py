@@ -21,6 +21,8 @@ ProbeLike = str | os.PathLike[str] | Probe
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _ALIASES = {"tensorop": "tensorop_count"}
+#: The built-in probes that run along with another.
+_COMPANIONS = {"overview": ("block_sched",)}
 _defined: dict[str, Probe] = {}
 
 
@@ -57,7 +59,8 @@ def load_probe(probe: ProbeLike | Sequence[ProbeLike]) -> Probe:
         if probe in _defined:
             return _defined[probe]
         if (name := _ALIASES.get(probe, probe)) in builtin_names():
-            probe = _BUILTIN / f"{name}.py"
+            names = (name, *_COMPANIONS.get(name, ()))
+            return _combine([_compile(_read(_BUILTIN / f"{each}.py")) for each in names])
     return _compile(_read(Path(probe).expanduser()))
 
 
@@ -122,7 +125,11 @@ def _compile(source: Source) -> Probe:
 def _combine(probes: Sequence[Probe]) -> Probe:
     if not probes:
         raise ProbeError(f"The list of probes is empty. Choose from: {', '.join(builtin_names())}.")
-    combined, *others = dict.fromkeys(probes)
+    combined, *others = (
+        probe
+        for probe in dict.fromkeys(probes)
+        if not any(probe.sources.items() < other.sources.items() for other in probes)
+    )
     for probe in others:
         names = {*combined.sources, *(schema.name for schema in combined.maps)}
         if shared := names & {*probe.sources, *(schema.name for schema in probe.maps)}:

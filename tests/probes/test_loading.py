@@ -27,7 +27,11 @@ SPELLINGS = {
 def test_a_builtin_has_a_summary_and_a_map_of_its_name(name):
     probe = lab.load_probe(name)
     assert summary(probe).endswith(".")
-    assert probe.maps[0].name == probe.name == name
+    assert probe.maps[0].name == probe.name.partition("+")[0] == name
+
+
+def test_overview_runs_block_sched_once():
+    assert lab.load_probe(["block_sched", "overview"]).name == "overview+block_sched"
 
 
 def test_the_originals_short_name():

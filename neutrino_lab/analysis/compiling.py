@@ -1,0 +1,21 @@
+"""Numba's decorators, as the analyses use them."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def compiled(function: F) -> F:
+    return cast(F, numba.njit(cache=True, nogil=True)(function))
+
+
+def lane_rows(values: NDArray[np.generic], *, narrow: bool = False) -> Integers:
+    """A per-lane field as one type for Numba. With `narrow`, a shared value has one column."""
+    values = values[:, :1] if narrow and not values.strides[1] else values
+    return np.require(values, requirements="CW").view(np.int64)

@@ -1,0 +1,122 @@
+"""The findings about branches, and about the shape of a launch."""
+
+import math
+from collections.abc import Iterator
+
+from neutrino_lab.analysis import residency
+from neutrino_lab.analysis.code_counts import CODE, branch_counts
+from neutrino_lab.analysis.evidence import INSTRUCTIONS_PER_CYCLE, Evidence, Finding
+from neutrino_lab.analysis.scheduling import scheduling
+from neutrino_lab.engine.cpu.schedule import WARP_SIZE
+
+#: A basic block is divergent if it runs with less than this share of a warp's lanes.
+_FULL = 0.9
+#: A warp with fewer instructions is over about as soon as its launch, however full the device is.
+_LONG_WARP = 1000
+#: Blocks differ by chance, and by what `overview` records early on, unless they last this long.
+_LONG_BLOCK_CYCLES = 1 << 18
+
+
+def divergent_branches(evidence: Evidence) -> Iterator[Finding]:
+    """Blame each run of divergent basic blocks on the branch in or before it that splits most."""
+    launch, blocks, name = evidence.launch, evidence.basic_blocks, evidence.map("divergence", CODE)
+    assert blocks is not None
+    assert name
+    branches = branch_counts(launch, name)
+    whole = math.prod(launch.block_dim or ()) / residency.warps_per_block(launch)
+    is_divergent = blocks["thread_instructions"] < _FULL * whole * blocks["warp_instructions"]
+    full = blocks.index[~is_divergent]
+    for after, run in blocks[is_divergent].groupby((~is_divergent).cumsum()):
+        # Sites are numbered in the order of the code.
+        first = full[after - 1] if after else 0
+        last = full[after] if after < len(full) else len(launch.sites)
+        splits = branches.loc[first:last, "splits"]
+        site = int(splits.idxmax() if splits.any() else run.index[0])
+        issued = int(run["warp_instructions"].sum())
+        lanes = run["thread_instructions"].sum() / issued
+        counted = f"{issued:,} of {evidence.instructions:,} warp instructions run so."
+        if splits.any():
+            times = branches.loc[site, "executions"]
+            counted += f" The branch splits {splits.max():,} of {times:,} times."
+        yield Finding(
+            "divergence",
+            issued * (1 - lanes / whole) / INSTRUCTIONS_PER_CYCLE / evidence.cycles,
+            f"A branch splits warps: its code runs with {lanes:.3g} of {whole:.3g} lanes",
+            counted,
+            "Let the lanes of a warp go the same way: branch on the warp's index, or sort the "
+            "work by kind or by length.",
+            site,
+        )
+
+
+def tiny_blocks(evidence: Evidence) -> Iterator[Finding]:
+    launch = evidence.launch
+    threads, warps = math.prod(launch.block_dim or ()), residency.warps_per_block(launch)
+    limits, resident = residency.block_limits(launch), residency.resident_blocks(launch)
+    wanted = -(-launch.block_count // launch.device.sm_count)
+    possible = min(wanted, *(n for name, n in limits.items() if name != "blocks per SM"))
+    filled = resident / possible if limits["blocks per SM"] == resident < possible else 1
+    lanes = threads / (warps * WARP_SIZE)
+    faults = [f"leave {1 - lanes:.0%} of their lanes idle"] * (lanes < 1)
+    faults += [f"fill only {filled:.0%} of the warp slots that they could"] * (filled < 1)
+    if faults and launch.block_count >= launch.device.sm_count:
+        yield Finding(
+            "tiny blocks",
+            1 - lanes * filled,
+            f"Blocks of {threads} threads {', and '.join(faults)}",
+            f"A warp has {WARP_SIZE} lanes. An SM holds {residency.warp_slots(launch)} warps, "
+            f"and at most {limits['blocks per SM']} blocks.",
+            f"Use blocks of 128 or 256 threads, or another multiple of {WARP_SIZE}.",
+        )
+
+
+def tail_wave(evidence: Evidence) -> Iterator[Finding]:
+    launch, resident = evidence.launch, residency.resident_blocks(evidence.launch)
+    blocks, sms = launch.block_count, launch.device.sm_count
+    slots = resident * sms
+    holds = f"The device holds {slots:,} blocks at once: {resident} on each of {sms} SMs."
+    if blocks > slots and blocks % slots:
+        # Blocks that wait on latency lose the empty slots. Those that fill an SM lose the idle SMs.
+        bounds = [1 - blocks / (room * -(-blocks // room)) for room in (slots, sms)]
+        yield Finding(
+            "tail wave",
+            sum(bounds) / 2,
+            f"The last of {-(-blocks // slots)} waves has {blocks % slots:,} of {slots:,} blocks, "
+            f"which wastes up to {bounds[0]:.0%} of the time",
+            f"The grid has {blocks:,} blocks. {holds}",
+            f"Launch a multiple of {slots:,} blocks with a grid-stride loop, or many smaller ones.",
+        )
+    warps = len(launch.recorded_blocks) * residency.warps_per_block(launch)
+    if blocks < sms and evidence.instructions >= _LONG_WARP * warps:
+        yield Finding(
+            "small grid",
+            1 - blocks / sms,
+            f"The grid has {blocks} blocks, so {sms - blocks} of {sms} SMs are idle",
+            holds,
+            "Split the work into more blocks.",
+        )
+
+
+def block_schedule(evidence: Evidence) -> Iterator[Finding]:
+    found = scheduling(evidence.launch)
+    if not found["tail_effect"].size:
+        return
+    longest, usual = int(found["cycles"].max()), float(found["cycles"].median())
+    if longest >= max(_LONG_BLOCK_CYCLES, 2 * usual):
+        tail = float(found["tail_effect"])
+        yield Finding(
+            "uneven blocks",
+            tail,
+            f"Block {int(found['cycles'].idxmax())} runs {longest / max(usual, 1):.3g}× as long "
+            "as the median block, and the device waits for it",
+            f"Slots are empty at the end for {tail:.0%} of the time.",
+            "Even out the blocks' work, or start the longest first.",
+        )
+    if (share := float(found["scheduling_share"])) >= 0.5:
+        yield Finding(
+            "short blocks",
+            share,
+            f"Blocks are so short that slots spend {share:.0%} of their time between blocks",
+            f"The median block runs for {usual:,.0f} {found['cycles'].attrs['units']}.",
+            "Give each thread more elements, as with a grid-stride loop.",
+        )

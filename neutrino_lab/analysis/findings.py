@@ -1,0 +1,92 @@
+"""What is wrong with a kernel, in plain words."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from neutrino_lab.analysis import execution_checks, memory_checks
+from neutrino_lab.analysis.code_counts import CODE
+from neutrino_lab.analysis.evidence import Evidence, Finding
+from neutrino_lab.analysis.required import check_launch
+from neutrino_lab.analysis.results import described, line_notes
+from neutrino_lab.trace import Launch
+
+LEAST_IMPACT, MOST_FINDINGS = 0.15, 8
+_BUGS = ("race", "out of bounds")
+_TYPES = {"kind": "str", "impact": "float64", "message": "str", "evidence": "str", "remedy": "str"}
+_TYPES |= {"file": "string", "line": "Int64", "site": "Int64"}
+
+#: What each check looks for, and the maps that it needs: one of each group.
+_CHECKS: list[tuple[str, Callable[[Evidence], Iterator[Finding]], list[tuple[str, str]]]] = [
+    ("races and bounds", memory_checks.likely_bugs, [("dmat", "overview")]),
+    ("coalescing", memory_checks.uncoalesced, [("dmat", "overview")]),
+    ("bank conflicts", memory_checks.bank_conflicts, [("smem_access", "overview")]),
+    ("spills", memory_checks.spills, []),
+    (
+        "divergence",
+        execution_checks.divergent_branches,
+        [("divergence", CODE), ("inst_count", CODE)],
+    ),
+    ("block size", execution_checks.tiny_blocks, []),
+    ("waves", execution_checks.tail_wave, []),
+    ("block times", execution_checks.block_schedule, [("block_sched", "block_sched")]),
+]
+
+
+def findings(launch: Launch) -> pd.DataFrame:
+    """A short ranked list of faults, from whichever probes ran. `overview` serves every check.
+
+    Likely bugs come first. The others are ranked by `impact`, a model of the share of the time
+    that they take. `attrs["unchecked"]` says what was not looked for, and how to look.
+    """
+    check_launch(launch)
+    evidence, found, unchecked = Evidence(launch), [], {}
+    for topic, check, needs in _CHECKS:
+        missing = [f"-p {names[0]}" for names in needs if not evidence.map(*names)]
+        if not launch.block_dim:
+            unchecked[topic] = "this is not a launch of one kernel"
+        elif missing:
+            unchecked[topic] = f"run -p overview, or {' '.join(missing)}"
+        else:
+            found += [each for each in check(evidence) if each.impact >= LEAST_IMPACT]
+    unchecked = dict(_partly_checked(launch, evidence)) | unchecked
+    found.sort(key=lambda each: (each.kind not in _BUGS, -each.impact))
+    rows = [_row(launch, each) for each in found[:MOST_FINDINGS]]
+    frame = pd.DataFrame(rows, columns=list(_TYPES)).astype(_TYPES)
+    notes = line_notes(launch)
+    notes += [f"{len(found) - len(rows)} smaller findings are left out."] * (len(found) > len(rows))
+    frame = described(frame, launch, evidence.maps, {}, notes)
+    frame.attrs["unchecked"] = [f"{topic.capitalize()}: {why}." for topic, why in unchecked.items()]
+    if unchecked:
+        labels = [frame.columns.name, f"{len(unchecked)} unchecked"]
+        frame.columns.name = "; ".join(map(str, filter(None, labels)))
+    return frame
+
+
+def _partly_checked(launch: Launch, evidence: Evidence) -> Iterator[tuple[str, str]]:
+    if "overview" in evidence.maps and "dmat" not in evidence.maps:
+        yield "rare races and bounds", "overview samples the accesses, and -p dmat sees them all"
+    if not launch.info.address_space.allocations and {"dmat", "overview"} & set(evidence.maps):
+        yield "bounds", "no allocations are known"
+    if launch.route == "cpu":
+        yield "spilled registers", "the CPU executor has no limit on registers"
+    elif launch.info.variant is None:
+        yield "spilled registers", "the kernel's stack frame is unknown"
+    if launch.sample > 1 and "block_sched" in evidence.maps:
+        yield "block times", "they need every block, so leave out sample"
+
+
+def _row(launch: Launch, finding: Finding) -> dict[str, Any]:
+    """A fault with no site lies in the Python line that made the launch."""
+    origin = launch.info.origin
+    file, line, where = origin.file or None, origin.line, f", launched on line {origin.line}"
+    if finding.site is not None and launch.code:
+        site = launch.code.sites[finding.site]
+        file, line, where = site.file, site.line, f", line {site.line}"
+        if line is None:
+            where = f", {site.opcode} on line {site.assembly_line} of the assembly"
+    elif line is None:
+        where = ""
+    return asdict(finding) | {"message": finding.message + where, "file": file, "line": line}

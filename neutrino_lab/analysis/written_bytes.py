@@ -1,0 +1,165 @@
+"""Sets of bytes, as bitmaps of the pages that have any."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.lane_spans import Accesses, event_span, lane_size
+from neutrino_lab.probes.schema import ACCESS_KINDS
+
+PAGE_BYTES, _WORDS = 512, 8
+_STORE = ACCESS_KINDS.index("store")
+_FREE = -(1 << 63)
+
+
+class ByteSet(NamedTuple):
+    """`bits[i]` has a bit for each byte of `pages[i]`. The pages are sorted and distinct."""
+
+    pages: Integers
+    bits: Integers
+
+    @classmethod
+    def empty(cls) -> "ByteSet":
+        return cls(np.empty(0, np.int64), np.empty((0, _WORDS), np.int64))
+
+    @classmethod
+    def union(cls, *sets: "ByteSet") -> tuple["ByteSet", "ByteSet"]:
+        """The bytes in any of the sets, and those in two or more."""
+        pages = np.unique(np.concatenate([each.pages for each in sets]))
+        once = np.zeros((len(pages), _WORDS), np.int64)
+        overlaps = []
+        for each in sets:
+            rows = np.searchsorted(pages, each.pages)
+            earlier = once[rows]
+            once[rows] = earlier | each.bits
+            if len((overlap := cls(each.pages, earlier & each.bits).trimmed()).pages):
+                overlaps.append(overlap)
+        return cls(pages, once), cls.joined(overlaps)
+
+    @classmethod
+    def joined(cls, sets: list["ByteSet"]) -> "ByteSet":
+        pages, bits = map(np.concatenate, zip(cls.empty(), *sets, strict=True))
+        pages, rows = np.unique(pages, return_inverse=True)
+        joined = np.zeros((len(pages), _WORDS), np.int64)
+        np.bitwise_or.at(joined, rows, bits)
+        return cls(pages, joined)
+
+    def trimmed(self) -> "ByteSet":
+        used = self.bits.any(1)
+        return ByteSet(self.pages[used], self.bits[used])
+
+
+def written_bytes(accesses: Accesses) -> tuple[ByteSet, ByteSet]:
+    """The bytes that a batch stores to, and those that two of its blocks do."""
+    spans = store_spans(accesses)
+    keys, states = _mark(spans, accesses.blocks)
+    order = np.argsort(keys)
+    pages, (earlier, latest, twice) = keys[order], states[order].transpose(1, 0, 2)
+    return ByteSet(pages, earlier | latest), ByteSet(pages, twice).trimmed()
+
+
+def store_spans(accesses: Accesses) -> Integers:
+    """Rows of event, start and end. Lanes that store side by side make one row."""
+    stores = np.flatnonzero(accesses.kinds == _STORE)
+    spans = np.empty((len(stores), 3), np.int64)
+    if (count := _fill_spans(accesses, stores, spans)) > len(spans):
+        _fill_spans(accesses, stores, spans := np.empty((count, 3), np.int64))
+    return spans[:count]
+
+
+@compiled
+def _fill_spans(accesses: Accesses, stores: Integers, spans: Integers) -> int:
+    """Returns how many there are, also where `spans` is too short for them."""
+    addresses, sizes, count = accesses.addresses, accesses.sizes, 0
+    for event in stores:
+        mask, rows, start, end = accesses.masks[event], accesses.rows[event], 0, _FREE
+        for lane in range(addresses.shape[1]):
+            size = lane_size(sizes, mask, event, lane)
+            for row in range(rows if size else 0):
+                address = addresses[event, lane] + row * accesses.pitches[event]
+                if address != end:
+                    start, count = address, count + 1
+                end = address + (size if rows == 1 else size // rows)
+                if count <= len(spans):
+                    spans[count - 1, 0], spans[count - 1, 1], spans[count - 1, 2] = (
+                        event,
+                        start,
+                        end,
+                    )
+    return count
+
+
+@compiled
+def _word_mask(start: int, end: int) -> int:
+    """The bits from `start` on that lie in its word and before `end`."""
+    count = min(end - start, 64 - (start & 63))
+    return (-1 if count == 64 else (1 << count) - 1) << (start & 63)
+
+
+@compiled
+def _mark(spans: Integers, blocks: Integers) -> tuple[Integers, Integers]:
+    """Pages, and their bits: of earlier blocks, of the latest block, and of both."""
+    rows = {_FREE: 0}
+    pages, owners = [_FREE], [-1]
+    states = np.zeros((1024, 3, _WORDS), np.int64)
+    page, row = _FREE, 0
+    for span in range(len(spans)):
+        block, start, end = blocks[spans[span, 0]], spans[span, 1], spans[span, 2]
+        while start < end:
+            if start >> 9 != page:
+                page = start >> 9
+                row = rows.setdefault(page, len(pages))
+                if row == len(pages):
+                    pages.append(page)
+                    owners.append(block)
+                    if row == len(states):
+                        states = np.concatenate((states, np.zeros_like(states)))
+            if owners[row] != block:
+                owners[row] = block
+                for word in range(_WORDS):
+                    states[row, 0, word] |= states[row, 1, word]
+            word, bits = start >> 6 & _WORDS - 1, _word_mask(start, end)
+            states[row, 1, word] |= bits
+            states[row, 2, word] |= bits & states[row, 0, word]
+            start = (start | 63) + 1
+    return np.array(pages)[1:], states[1 : len(pages)]
+
+
+@compiled
+def first_members(spans: Integers, members: ByteSet) -> Integers:
+    """For each span, its first byte that is in the set, or -1."""
+    found = np.full(len(spans), -1, np.int64)
+    for span in range(len(spans)):
+        start, end = spans[span, 1], spans[span, 2]
+        while start < end and found[span] < 0:
+            row = np.searchsorted(members.pages, start >> 9)
+            if row < len(members.pages) and members.pages[row] == start >> 9:
+                hits = members.bits[row, start >> 6 & _WORDS - 1] & _word_mask(start, end)
+                if hits:
+                    found[span] = start
+                    while not hits >> (found[span] & 63) & 1:
+                        found[span] += 1
+            start = (start | 63) + 1
+    return found
+
+
+@compiled
+def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Integers:
+    """For each event, an address of it that reaches outside the allocations, or -1."""
+    addresses, sizes = accesses.addresses, accesses.sizes
+    found = np.full(len(addresses), -1, np.int64)
+    for event, mask in enumerate(accesses.masks):
+        low, high, total = event_span(addresses, sizes, mask, event)
+        rows, at = accesses.rows[event], np.searchsorted(starts, low, "right") - 1
+        if not total or (rows == 1 and at >= 0 and high <= ends[at]):
+            continue
+        for lane in range(addresses.shape[1] - 1, -1, -1):
+            size = lane_size(sizes, mask, event, lane)
+            if size:
+                address = addresses[event, lane]
+                reach = (rows - 1) * accesses.pitches[event] + size // rows if rows else 1
+                at = np.searchsorted(starts, address, "right") - 1
+                if at < 0 or address + reach > ends[at]:
+                    found[event] = address & (1 << 63) - 1
+    return found
