@@ -102,11 +102,21 @@ class Program:
         return int(slot_ends.max())
 
     @property
+    def static_shared_bytes(self) -> int:
+        return sum(variable.nbytes for variable in self._static_shared)
+
+    @property
+    def local_bytes(self) -> int:
+        """What the PTX declares for each thread. Nothing is spilled here."""
+        held = (each for routine in self._code.routines.values() for each in routine.variables)
+        return sum(variable.nbytes for variable in held if variable.space == "local")
+
+    @property
     def _static_shared(self) -> list[Variable]:
         return [variable for variable in self._code.shared if variable.linkage != "extern"]
 
     def _shared_bytes(self, shape: Shape) -> int:
-        return shape.shared_bytes + sum(variable.nbytes for variable in self._static_shared)
+        return shape.shared_bytes + self.static_shared_bytes
 
     def _check_block(self, shape: Shape) -> None:
         name, directives = demangle(self._function.name), self._function.directives

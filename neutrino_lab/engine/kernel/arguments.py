@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from neutrino_lab.engine.kernel import scalars
 from neutrino_lab.engine.kernel.parameters import Parameter
+from neutrino_lab.engine.origins.arrays import describe
 from neutrino_lab.errors import KernelError
+from neutrino_lab.trace.metadata import Tensor
 
 #: The bytes of the widest access.
 ALIGNMENT = 16
@@ -131,6 +133,15 @@ class Arguments:
                 span.view(array)[...] = array
             span.address = allocate(span)
         return self._values()
+
+    def copies(self) -> list[tuple[Tensor, int]]:
+        """Each host array that has elements, and the address where `place` put it."""
+        return [
+            (host, span.address + span.offset(array))
+            for span in self.spans
+            for _, (parameter, array) in sorted(span.members.items())
+            if (host := describe(parameter.name.strip("'"), array))
+        ]
 
     def write_back(self) -> None:
         for span in self.spans:

@@ -19,12 +19,16 @@ _SIGNATURE = "__neutrino_signature"
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """Kernels that share an `image` share its variables. `options` are those of the assembler."""
+    """Kernels that share an `image` share its variables.
+
+    `options` are those of the assembler, and `settings` what Triton compiled it for.
+    """
 
     image: Image
     symbol: str
     parameters: list[Parameter]
     options: tuple[str, ...] = ()
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.kernel.arguments import ALIGNMENT, Arguments, DeviceArray, as_array
 from neutrino_lab.engine.kernel.compiled import Compiled
 from neutrino_lab.engine.kernel.parameters import Parameter
+from neutrino_lab.engine.origins.triton_settings import of_kernel
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.errors import KernelError
 
@@ -90,7 +91,7 @@ class Jit:
             unused = len(image.module.functions[kernel.name].params) - len(call.parameters)
             parameters = call.parameters + [Parameter("scratch", 8, True)] * unused
             flags = () if options.get("enable_fp_fusion", True) else ("--fmad=false",)
-            compiled = Compiled(image, kernel.name, parameters, flags)
+            compiled = Compiled(image, kernel.name, parameters, flags, of_kernel(kernel))
             threads = WARP_SIZE * kernel.metadata.num_warps
             self._variants[key] = Variant(compiled, threads, kernel.metadata.shared)
         return self._variants[key]

@@ -12,6 +12,7 @@ from neutrino_lab.engine.cuda.driver import LEGACY_STREAM, Driver, DriverError
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.kernel.arguments import Arguments, DeviceArray, Span
 from neutrino_lab.engine.kernel.compiled import Compiled
+from neutrino_lab.engine.origins.staging import Staged, staging
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.errors import InstrumentError, KernelError
 
@@ -34,7 +35,8 @@ def launch(compiled: Compiled, shape: Shape, arguments: Arguments) -> None:
         try:
             function = _load(driver, context, driver.device(device).capability, compiled)
             values = arguments.place(lambda span: buffers.enter_context(_uploaded(driver, span)))
-            _start(driver, function, shape, values)
+            with staging(Staged(arguments.copies, compiled.settings)):
+                _start(driver, function, shape, values)
         except DriverError as error:
             raise KernelError(
                 f"{error} Check the block {shape.block}, the {shape.shared_bytes} shared bytes, "

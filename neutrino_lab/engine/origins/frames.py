@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -17,7 +18,8 @@ Role = int | str
 
 # These also count when they are installed from a checkout.
 _PACKAGES = ("neutrino_lab", "torch", "triton", "jax", "cupy", "cupyx", "numba", "nvtx")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+XLA = "XLA's autotuner"
 _INDUCTOR = "Inductor's autotuner"
 #: By module and function. An empty function stands for all of the module's.
 _ROLES: dict[tuple[str, str], Role] = {
@@ -27,9 +29,10 @@ _ROLES: dict[tuple[str, str], Role] = {
     ("torch._inductor.runtime.triton_heuristics", "bench"): _INDUCTOR,
     ("torch._inductor.runtime.benchmarking", ""): _INDUCTOR,
     ("torch._inductor.autotune_process", ""): _INDUCTOR,
-    ("torch._inductor.select_algorithm", ""): _INDUCTOR,
-    ("jax._src.compiler", "backend_compile"): "XLA's autotuner",
-    ("jax._src.compiler", "backend_compile_and_load"): "XLA's autotuner",
+    ("torch._inductor.select_algorithm", "benchmark"): _INDUCTOR,
+    ("torch._inductor.select_algorithm", "benchmark_choices"): _INDUCTOR,
+    ("jax._src.compiler", "backend_compile"): XLA,
+    ("jax._src.compiler", "backend_compile_and_load"): XLA,
 }
 
 
@@ -67,6 +70,16 @@ class Stacks:
             frame = frame.f_back
         return line, module_call, tuner
 
+    def having(self, frame: FrameType | None, *roles: Role) -> list[FrameType]:
+        """Innermost first. What lies outside the running cell or script is left out."""
+        found = []
+        while frame is not None:
+            role = self.role(frame)
+            if role in roles:
+                found.append(frame)
+            frame = None if role == USER_TOP else frame.f_back
+        return found
+
     def _line(self, frame: FrameType) -> Line:
         key = id(frame.f_code), frame.f_lasti
         if key not in self._lines:
@@ -82,7 +95,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
     if not code.co_flags & inspect.CO_OPTIMIZED:
         return {}
     view = frame.f_locals
-    copy = dict(view)
+    copy = {name: value for name, value in view.items() if name.isidentifier()}
     # Before Python 3.13 the frame keeps this snapshot, and with it what the user later deletes.
     # A fourth reference is the user's own `locals()`.
     if type(view) is dict and sys.getrefcount(view) <= 3:
@@ -91,13 +104,23 @@ def variables(frame: FrameType) -> dict[str, Any]:
     return copy
 
 
-def _role(code: CodeType, module: str) -> Role:
-    file = code.co_filename
+def globals_among(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
+    namespace = frame.f_globals
+    return {name: dict.get(namespace, name) for name in names if name in namespace}
+
+
+def is_installed(module: str, file: str) -> bool:
+    """Whether a module is a library's, and not the user's."""
     if module.partition(".")[0] in _PACKAGES:
+        return True
+    if not file or file.startswith("<"):
+        # Libraries generate code under names like "<string>".
+        return module != "__main__"
+    folders = file.split(os.sep)
+    return "site-packages" in folders or "dist-packages" in folders or file.startswith(_STDLIB)
+
+
+def _role(code: CodeType, module: str) -> Role:
+    if is_installed(module, code.co_filename):
         return _ROLES.get((module, code.co_name)) or _ROLES.get((module, ""), LIBRARY)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep))
-    # Libraries generate code under names like "<string>".
-    is_generated = file.startswith("<") and module != "__main__"
-    if is_installed or is_generated or file.startswith(_STANDARD_LIBRARY):
-        return LIBRARY
     return USER if code.co_flags & inspect.CO_OPTIMIZED else USER_TOP

@@ -2,13 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from threading import get_ident
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
+from neutrino_lab.engine.origins.dynamo import Function, is_tracing
 from neutrino_lab.errors import NeutrinoError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: For each thread that has any, the names outermost first, and who opened each.
 _open: dict[int, tuple[tuple[str, ...], tuple[object, ...]]] = {}
@@ -57,10 +55,13 @@ class annotate:
         self.name = name
 
     def __enter__(self) -> None:
-        push(self.name, self)
+        # A range would split `torch.compile`'s graph, and so change which kernels run.
+        if not is_tracing():
+            push(self.name, self)
 
     def __exit__(self, *_: object) -> None:
-        pop(self)
+        if not is_tracing():
+            pop(self)
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **keywords: Any) -> Any:
