@@ -6,6 +6,7 @@ from neutrino_lab._version import __version__
 from neutrino_lab.probes.schema import Field, Unit
 from neutrino_lab.trace.batch import Warps
 from neutrino_lab.trace.clocks import global_timer, sm_clock
+from neutrino_lab.trace.description import shapes
 from neutrino_lab.trace.fields import value_names
 from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.overview import sampling
@@ -23,6 +24,7 @@ def provenance(launch: Launch, records: Map) -> dict[str, Any]:
         "omissions": launch.reason or None,
         "duration_us": launch.duration_us,
         "duration_steps": launch.duration_steps,
+        **_context(launch),
         "map": records.schema.name,
         "map_type": records.schema.type,
         "level": records.schema.level,
@@ -33,6 +35,27 @@ def provenance(launch: Launch, records: Map) -> dict[str, Any]:
         "neutrino_lab_version": __version__,
     }
     return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _context(launch: Launch) -> dict[str, Any]:
+    origin, variant = launch.origin, launch.variant
+    texts = {
+        "host": launch.host,
+        "operator": origin.operator,
+        "module": origin.module,
+        "input_shapes": shapes(origin.input_shapes),
+        "ranges": " > ".join(origin.ranges),
+        "python_file": origin.file,
+        "python_code": origin.code,
+        "code_hash": variant and variant.code_hash,
+        "settings": variant and variant.settings_text,
+    }
+    return {name: text for name, text in texts.items() if text} | {
+        "start_us": launch.start_us,
+        "rank": launch.rank,
+        "python_line": origin.line,
+        "registers": variant and variant.registers,
+    }
 
 
 def sampling_attributes(launch: Launch) -> dict[str, Any]:

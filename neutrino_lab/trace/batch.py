@@ -37,6 +37,8 @@ class Batch:
     Bit `i` of `mask` is set where lane `i` took part. A field has one value per event, or a row
     of `warp_size` values, of which those of inactive lanes mean nothing. Values are exact: `u64`
     fields are uint64, other integers and clock readings int64, and floats float64.
+
+    `warps` covers this run alone, so it is indexed `[position - run.start, warp]`.
     """
 
     run: range
@@ -47,6 +49,7 @@ class Batch:
     event: NDArray[np.int64]
     mask: NDArray[np.uint64]
     fields: dict[str, NDArray[Any]]
+    warps: Warps
 
     def __len__(self) -> int:
         return len(self.mask)

@@ -19,7 +19,8 @@ from neutrino_lab.probes.layout import (
     Table,
 )
 from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, Field, MapSchema
-from neutrino_lab.trace.records import MapRecords, Streams
+from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.streams import Streams
 from neutrino_lab.trace.table import MapTable
 
 Words = NDArray[np.uint32]
@@ -42,7 +43,8 @@ def read_map(
         return MapRecords.from_buffer(layout, blocks, plan, index, cells, tallies)
     assert tallies is not None
     forms, streams = _read_ring(layout, own.reshape(plan.warps, -1), tallies)
-    return MapRecords(replace(layout, forms=forms), (blocks, plan.warps // blocks), lambda: streams)
+    shape = blocks, plan.warps // blocks
+    return MapRecords(replace(layout, forms=forms), shape, streams.load, held_bytes=streams.nbytes)
 
 
 def _read_table(schema: MapSchema, table: Table, words: NDArray[np.uint64]) -> MapTable:

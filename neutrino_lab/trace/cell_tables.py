@@ -1,5 +1,6 @@
 """A map's layout as the integer tables that the compiled decoder reads."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,21 @@ class Tables(NamedTuple):
     forms: NDArray[np.int64]
     sources: NDArray[np.int64]
     slots: int
+    warp_size: int
+
+
+# By identity: a kernel's launches share one layout, which is slow to hash.
+_tabulated: dict[int, Tables] = {}
 
 
 def tabulate(layout: MapLayout) -> Tables:
+    if id(layout) not in _tabulated:
+        _tabulated[id(layout)] = _tabulate(layout)
+        weakref.finalize(layout, _tabulated.pop, id(layout), None)
+    return _tabulated[id(layout)]
+
+
+def _tabulate(layout: MapLayout) -> Tables:
     forms = np.zeros((len(layout.forms) + 1, 9), np.int64)
     sources = np.zeros((len(forms), len(layout.schema.fields), 8), np.int64)
     slots = 1 + max((form.slot for form in layout.forms), default=-1)
@@ -39,7 +52,7 @@ def tabulate(layout: MapLayout) -> Tables:
                 *(source.origin, source.word, source.bits, _as_int64(source.offset)),
                 *(source.base, source.pattern, _as_int64(source.scale), source.signed),
             )
-    return Tables(forms, sources, slots)
+    return Tables(forms, sources, slots, layout.warp_size)
 
 
 def _is_sound(form: Form, layout: MapLayout, slots: int) -> bool:

@@ -1,8 +1,10 @@
 """A map as a lazy xarray Dataset: its ragged records padded to a box, a chunk at a time."""
 
+import math
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
@@ -17,6 +19,7 @@ from neutrino_lab.trace.batch import Batch
 from neutrino_lab.trace.fields import exact_dtype, has_lanes, shown_name
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.run import Run
 
 #: A chunk holds at most this many values, padding included.
 CHUNK_VALUES = 1 << 21
@@ -51,12 +54,14 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
     }
     taken = {*_DIMENSIONS, *coords, *per_warp, "valid"}
     variables = {}
+    chunking = cache(partial(_chunking, records))
     for field in schema.fields:
-        padded = _Padded(records, field, shape if has_lanes(schema, [field]) else shape[:3], masked)
+        own_shape = shape if has_lanes(schema, [field]) else shape[:3]
         attributes = field_attributes(field, launch, warps)
-        variables[shown_name(field, schema, taken)] = _lazy(padded, attributes)
+        variable = _lazy(_Padded(field, own_shape, masked), chunking(own_shape), attributes)
+        variables[shown_name(field, schema, taken)] = variable
     if not masked:
-        variables["valid"] = _lazy(_Padded(records, None, shape, masked), {})
+        variables["valid"] = _lazy(_Padded(None, shape, masked), chunking(shape), {})
     for name, (values, unit) in per_warp.items():
         # A copy, as the decoder reads these arrays and the user may change the Dataset's.
         attributes = unit_attributes(unit, launch, warps)
@@ -68,7 +73,6 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
 class _Padded:
     """The array of one field, or of `valid` where `field` is None."""
 
-    records: MapRecords
     field: Field | None
     shape: tuple[int, ...]
     masked: bool
@@ -83,65 +87,96 @@ class _Padded:
             return np.dtype(np.bool_)
         return np.dtype(np.float64) if self.masked else exact_dtype(self.field)
 
-    @property
-    def chunks(self) -> tuple[int, ...]:
-        """Whole blocks where they fit, and otherwise a range of one block's events."""
-        _, warps, events, *lanes = self.shape
-        room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
-        return (max(1, room // max(events, 1)), warps, max(1, min(events, room)), *lanes)
-
-    def read(self, chunk: tuple[slice, ...]) -> NDArray[Any]:
-        ranges = [range(size)[part] for size, part in zip(self.shape, chunk, strict=True)]
-        shape, blocks, events = tuple(map(len, ranges)), ranges[0], ranges[2]
+    def read(self, runs: NDArray[Any], windows: NDArray[Any]) -> NDArray[Any]:
+        """One chunk, from those of a `_Chunking`."""
+        run: Run = runs[0]
+        events: range = windows[0]
+        shape = (len(run.positions), self.shape[1], len(events), *self.shape[3:])
         padding = np.array(np.nan if self.masked else 0, self.dtype)
-        counts = self.records.warps.event_count[chunk[0]]
-        if counts.max() <= events.start:
+        if run.event_count <= events.start:
             return np.full(shape, padding)
 
-        batch = self.records.decode(blocks, [self.field.name] if self.field else [], events)
-        values = self._values(batch, padding)
-        if counts.min() >= events.stop:
+        batch = run.decode([self.field.name] if self.field else [], events)
+        values = self._values(batch, padding, run.schema.name)
+        if len(batch) == math.prod(shape[:3]):
             return values.reshape(shape)
         padded = np.full(shape, padding)
-        padded[batch.position - blocks.start, batch.warp, batch.event - events.start] = values
+        padded[batch.position - batch.run.start, batch.warp, batch.event - events.start] = values
         return padded
 
-    def _values(self, batch: Batch, padding: NDArray[Any]) -> NDArray[Any]:
+    def _values(self, batch: Batch, padding: NDArray[Any], name: str) -> NDArray[Any]:
         active = batch.active if self.ndim == 4 else np.ones(len(batch), np.bool_)
         if self.field is None:
             return active
         exact = batch.fields[self.field.name].view(exact_dtype(self.field))
         exact = np.broadcast_to(exact[:, None] if exact.ndim < active.ndim else exact, active.shape)
         values = exact.astype(self.dtype, order="C")
-        if values.dtype != exact.dtype and self.field.type.bits == 64:
-            self._check_exact(self.field, exact, active)
+        if values.dtype != exact.dtype and self.field.type.bits == 64 and len(batch):
+            _check_exact(name, self.field, exact, active)
         if not active.all():
             values[~active] = padding
         return values
 
-    def _check_exact(self, field: Field, exact: NDArray[Any], active: NDArray[np.bool_]) -> None:
-        if -_EXACT_IN_FLOAT64 <= int(exact.min()) <= int(exact.max()) <= _EXACT_IN_FLOAT64:
-            return
-        # float64 keeps a number if at most 53 bits remain without its trailing zeros.
-        large = exact[active & (exact != 0)]
-        magnitude = np.abs(large).astype(np.uint64)
-        rounded = large[magnitude // (magnitude & -magnitude) >= _EXACT_IN_FLOAT64]
-        if len(rounded):
-            name = self.records.schema.name
-            raise TraceError(
-                f"Field '{field.name}' of map '{name}' holds {rounded[0]}, which float64 would "
-                f"round. Use launch.dataset('{name}', masked=False) for exact integers and a "
-                f"`valid` mask, or launch.records('{name}')."
-            )
+
+def _check_exact(name: str, field: Field, exact: NDArray[Any], active: NDArray[np.bool_]) -> None:
+    if -_EXACT_IN_FLOAT64 <= int(exact.min()) <= int(exact.max()) <= _EXACT_IN_FLOAT64:
+        return
+    # float64 keeps a number if at most 53 bits remain without its trailing zeros.
+    large = exact[active & (exact != 0)]
+    magnitude = np.abs(large).astype(np.uint64)
+    rounded = large[magnitude // (magnitude & -magnitude) >= _EXACT_IN_FLOAT64]
+    if len(rounded):
+        raise TraceError(
+            f"Field '{field.name}' of map '{name}' holds {rounded[0]}, which float64 would "
+            f"round. Use launch.dataset('{name}', masked=False) for exact integers and a "
+            f"`valid` mask, or launch.records('{name}')."
+        )
 
 
-def _lazy(padded: _Padded, attributes: dict[str, Any]) -> xr.Variable:
-    array = dask.array.from_array(  # type: ignore[no-untyped-call]
-        padded,
-        padded.chunks,
-        # A name keeps Dask from hashing all the records.
-        name=f"{padded.records.schema.name}-{uuid.uuid4().hex}",
-        getitem=_Padded.read,
+class _Chunking(NamedTuple):
+    """Dask arrays with one item in each chunk: a Run, and a range of events.
+
+    A task thus depends on its own run alone, which is all that a cluster sends to its worker.
+    """
+
+    runs: Any
+    windows: Any
+    sizes: dict[str, tuple[int, ...]]
+
+
+def _chunking(records: MapRecords, shape: tuple[int, ...]) -> _Chunking:
+    """Whole blocks where they fit, and otherwise a range of one block's events."""
+    blocks, warps, events, *lanes = shape
+    room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
+    positions, windows = _split(blocks, room // max(events, 1)), _split(events, room)
+    runs = np.fromiter(map(records.run, positions), object)
+    # A name keeps Dask from hashing all the records.
+    parts = [
+        dask.array.from_array(values, 1, name=f"{name}-{uuid.uuid4().hex}")  # type: ignore[no-untyped-call]
+        for name, values in (("runs", runs), ("windows", np.fromiter(windows, object)))
+    ]
+    return _Chunking(
+        parts[0], parts[1], {"g": tuple(map(len, positions)), "e": tuple(map(len, windows))}
+    )
+
+
+def _split(count: int, size: int) -> list[range]:
+    size = max(1, size)
+    return [range(start, min(start + size, count)) for start in range(0, max(1, count), size)]
+
+
+def _lazy(padded: _Padded, chunking: _Chunking, attributes: dict[str, Any]) -> xr.Variable:
+    axes = "gwel"[: padded.ndim]
+    array = dask.array.blockwise(  # type: ignore[no-untyped-call]
+        padded.read,
+        axes,
+        *(chunking.runs, "g", chunking.windows, "e"),
+        name=f"{padded.field.name if padded.field else 'valid'}-{uuid.uuid4().hex}",
+        new_axes={
+            axis: size for axis, size in zip(axes, padded.shape, strict=True) if axis in "wl"
+        },
+        adjust_chunks=chunking.sizes,
+        align_arrays=False,
         meta=np.empty((0,) * padded.ndim, padded.dtype),
     )
     return xr.Variable(_DIMENSIONS[: padded.ndim], array, attributes)

@@ -5,14 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.sampling import sampled_blocks
-from neutrino_lab.trace import overview
 from neutrino_lab.trace.batch import Batch, Warps
-from neutrino_lab.trace.metadata import Device, Dim3, KernelCode, LaunchInfo, Route, Status
-from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.description import description
+from neutrino_lab.trace.metadata import (
+    Activity,
+    Device,
+    Dim3,
+    KernelCode,
+    LaunchInfo,
+    Origin,
+    Route,
+    Status,
+    Variant,
+)
+from neutrino_lab.trace.records import BATCH_EVENTS, MapRecords
+from neutrino_lab.trace.run import Run
 from neutrino_lab.trace.table import MapTable
 
 if TYPE_CHECKING:
@@ -26,14 +38,7 @@ if TYPE_CHECKING:
 #: An array or a ring has records for each warp, and a hash map one table for the launch.
 Map = MapRecords | MapTable
 
-_SITE_COLUMN_TYPES = {
-    "opcode": "str",
-    "file": "str",
-    "line": "Int64",
-    "function": "str",
-    "assembly_line": "int64",
-    "region": "str",
-}
+T = TypeVar("T")
 
 
 class NoSuchMapError(TraceError, KeyError):
@@ -43,12 +48,53 @@ class NoSuchMapError(TraceError, KeyError):
     __str__ = Exception.__str__
 
 
+class _FromInfo(Generic[T]):
+    """A read-only attribute that lies in a launch's `info`, or `within` a part of that."""
+
+    def __init__(self, within: str = "") -> None:
+        self._within = within
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._get = attrgetter(".".join(filter(None, ["info", self._within, name])))
+
+    def __get__(self, launch: Any, owner: type | None = None) -> T:
+        return self if launch is None else self._get(launch)  # type: ignore[return-value]
+
+    def __set__(self, launch: Any, value: Never) -> None:
+        raise AttributeError("A launch's attributes are read-only.")
+
+
 class Launch:
     """`maps` is empty and `code` is None unless the launch was probed.
 
     `probes` maps the name of each probe that ran to its source. As with a dict, indexing,
     iteration and `in` go by the names of the maps.
     """
+
+    kernel = _FromInfo[str]()
+    grid_dim = _FromInfo[Dim3 | None]()
+    block_dim = _FromInfo[Dim3 | None]()
+    shared_bytes = _FromInfo[int]()
+    device = _FromInfo[Device]()
+    stream = _FromInfo[int]()
+    status = _FromInfo[Status]()
+    route = _FromInfo[Route | None]()
+    reason = _FromInfo[str]()
+    start_us = _FromInfo[float | None]()
+    duration_us = _FromInfo[float | None]()
+    duration_steps = _FromInfo[int | None]()
+    hook_us = _FromInfo[float]()
+    sample = _FromInfo[int]()
+    activity = _FromInfo[Activity]()
+    nbytes = _FromInfo[int | None]()
+    variant = _FromInfo[Variant | None]()
+    origin = _FromInfo[Origin]()
+    operator = _FromInfo[str]("origin")
+    module = _FromInfo[str]("origin")
+    input_shapes = _FromInfo[tuple[tuple[int, ...], ...]]("origin")
+    ranges = _FromInfo[tuple[str, ...]]("origin")
+    rank = _FromInfo[int | None]()
+    host = _FromInfo[str]()
 
     def __init__(
         self,
@@ -72,65 +118,7 @@ class Launch:
         return list(self.maps)
 
     def __repr__(self) -> str:
-        grid, block = overview.dimensions(self.grid_dim), overview.dimensions(self.block_dim)
-        rows = {
-            "shape": grid and f"grid {grid}, block {block}",
-            "device": self.device.name,
-            "status": self.status + (f", by the {self.route} route" if self.route else ""),
-            "sampled": overview.sampling(self),
-            "reason": self.reason,
-            "duration": overview.duration(self),
-            "dropped": f"{self.dropped:,}" if self.dropped else "",
-        }
-        for name, records in self.maps.items():
-            rows[f"[{name!r}]"] = overview.contents(records.schema)
-        width = max(map(len, rows))
-        lines = [f"  {label:{width}}  {text}" for label, text in rows.items() if text]
-        return "\n".join([f"Launch of {self.kernel}", *lines])
-
-    @property
-    def kernel(self) -> str:
-        return self.info.kernel
-
-    @property
-    def grid_dim(self) -> Dim3 | None:
-        return self.info.grid_dim
-
-    @property
-    def block_dim(self) -> Dim3 | None:
-        return self.info.block_dim
-
-    @property
-    def device(self) -> Device:
-        return self.info.device
-
-    @property
-    def stream(self) -> int:
-        return self.info.stream
-
-    @property
-    def status(self) -> Status:
-        return self.info.status
-
-    @property
-    def route(self) -> Route | None:
-        return self.info.route
-
-    @property
-    def reason(self) -> str:
-        return self.info.reason
-
-    @property
-    def duration_us(self) -> float | None:
-        return self.info.duration_us
-
-    @property
-    def duration_steps(self) -> int | None:
-        return self.info.duration_steps
-
-    @property
-    def sample(self) -> int:
-        return self.info.sample
+        return description(self)
 
     @property
     def block_count(self) -> int:
@@ -150,14 +138,24 @@ class Launch:
     @property
     def sites(self) -> pd.DataFrame:
         """A row for each probed instruction, indexed by the values of a `site` field."""
-        import pandas as pd
+        from neutrino_lab.trace.launch_tables import site_table
 
-        sites = self.code.sites if self.code else ()
-        columns = {
-            name: pd.Series([getattr(site, name) for site in sites], dtype=dtype)
-            for name, dtype in _SITE_COLUMN_TYPES.items()
-        }
-        return pd.DataFrame(columns).rename_axis("site")
+        return site_table(self.code.sites if self.code else ())
+
+    @property
+    def tensors(self) -> pd.DataFrame:
+        """A row for each of the program's arrays at this launch, if its probes record addresses.
+
+        `strides` count bytes, and the elements lie from the address `start` to before `stop`.
+        """
+        from neutrino_lab.trace.launch_tables import tensor_table
+
+        return tensor_table(self.info.address_space.tensors)
+
+    @property
+    def host_bytes(self) -> int:
+        """The memory that its records hold. Those in a saved trace hold none."""
+        return sum(each.host_bytes for each in self.maps.values())
 
     def dataset(self, name: str, *, masked: bool = True) -> xr.Dataset:
         """A map as a lazy Dataset over grid, warp, event and, for per-lane values, lane.
@@ -192,9 +190,13 @@ class Launch:
 
     def batches(self, name: str, fields: Sequence[str] | None = None) -> Iterator[Batch]:
         """Decode a map in bounded runs of whole blocks: all its fields, or the named ones."""
-        records, names = self.warp_records(name), _as_list(fields)
+        return (run.decode(_as_list(fields)) for run in self.runs(name))
+
+    def runs(self, name: str, max_events: int = BATCH_EVENTS) -> list[Run]:
+        """A map's batches before decoding, each of which can be sent to another process."""
+        records = self.warp_records(name)
         blocks = self.recorded_blocks if self.sample > 1 else None
-        return (records.decode(run, names, blocks=blocks) for run in records.block_runs())
+        return [records.run(positions, blocks) for positions in records.block_runs(max_events)]
 
     def warps(self, name: str) -> Warps:
         """Each warp's SM, start, and counts of the map's kept and dropped records."""
@@ -213,6 +215,8 @@ class Launch:
         """`maps[name]`, with an error that says which probe to run."""
         if name in self.maps:
             return self.maps[name]
+        if self.activity != "kernel":
+            raise NoSuchMapError(f"A {self.activity} has no maps. Only kernels are probed.")
         if self.status != "probed":
             cause = f"this launch was {self.status}. {self.reason}".strip()
             raise NoSuchMapError(f"{self.kernel} has no maps, as {cause}")

@@ -72,6 +72,11 @@ class Variant:
     local_bytes: int
     settings: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def settings_text(self) -> str:
+        """Such as "BLOCK=128, num_warps=4"."""
+        return ", ".join(f"{name}={value}" for name, value in self.settings)
+
 
 @dataclass(frozen=True)
 class Tensor:

@@ -1,6 +1,7 @@
 """Opening saved traces, the packaged examples among them."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from neutrino_lab.errors import TraceError
@@ -9,8 +10,11 @@ from neutrino_lab.trace.trace import Trace
 EXAMPLES = Path(__file__).with_name("examples")
 
 
-def open(path: str | os.PathLike[str]) -> Trace:
-    """Open a trace that `Trace.save` wrote. Records are read when first used.
+def open(path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> Trace:
+    """Open what `Trace.save` or the original Neutrino wrote. Records are read when they are used.
+
+    `path` may be a URL. A folder of traces, a pattern such as "job/rank*.zip" or a list opens as
+    one trace, in which each launch has its `rank`.
 
     Nothing in a trace is ever executed. A damaged, foreign or newer one raises `TraceError`.
     """

@@ -17,52 +17,40 @@ if TYPE_CHECKING:
 
     from neutrino_lab.trace.launch import Launch
 
-_COLUMN_TYPES = {
-    "kernel": "str",
-    "grid_dim": "object",
-    "block_dim": "object",
-    "device": "int64",
-    "stream": "uint64",
-    "status": "str",
-    "route": "str",
-    "reason": "str",
-    "duration_us": "float64",
-    "dropped": "int64",
-    "duration_steps": "Int64",
-    "sample": "int64",
-}
 _ROWS_AT_EACH_END = 10
 _MOST_LISTED = 8
 _NAME_WIDTH = 60
-
-
-def launch_table(launches: Sequence[Launch]) -> pd.DataFrame:
-    import pandas as pd
-
-    rows = [
-        vars(launch.info) | {"device": launch.device.index, "dropped": launch.dropped}
-        for launch in launches
-    ]
-    on_cpu = any(launch.route == "cpu" or launch.duration_steps is not None for launch in launches)
-    is_present = {"duration_steps": on_cpu, "sample": any(x.sample > 1 for x in launches)}
-    return pd.DataFrame(
-        {
-            name: pd.Series([row[name] for row in rows], dtype=dtype)
-            for name, dtype in _COLUMN_TYPES.items()
-            if is_present.get(name, True)
-        }
-    )
+#: These columns are shown only where a launch has them.
+_CONTEXT = ("rank", "range", "operator")
+_CONTEXT_WIDTH = 30
 
 
 def summary(launches: Sequence[Launch]) -> str:
+    """Copies and memsets are counted apart from the launches of kernels."""
+    activities = Counter(launch.activity for launch in launches)
+    others = [
+        counted(activities[one], one, many)
+        for one, many in (("copy", "copies"), ("memset", "memsets"))
+        if activities[one]
+    ]
+    kernels = [launch for launch in launches if launch.activity == "kernel"]
+    ranks = {launch.rank for launch in launches} - {None}
+    return _kernel_summary(kernels, f" from {len(ranks):,} ranks" if len(ranks) > 1 else "") + (
+        f" It {'also ' * bool(kernels)}lists {' and '.join(others)}." if others else ""
+    )
+
+
+def _kernel_summary(launches: Sequence[Launch], whose: str) -> str:
+    if not launches:
+        return "The trace has no launch of a kernel."
     counts = Counter(launch.status for launch in launches)
-    total = counted(len(launches), "launch", "launches")
+    total = counted(len(launches), "launch", "launches") + whose
     if counts["probed"]:
         parts = [f"{counts[s]:,} {s}" for s in ("probed", "skipped", "filtered") if counts[s]]
         return f"The trace has {total}: {', '.join(parts)}."
-    if counts["skipped"]:
-        reasons = _reasons(launch for launch in launches if launch.status == "skipped")
-        causes = "; ".join(_abridged([reason.rstrip(".") for reason in reasons]))
+    explained = [launch for launch in launches if launch.status == "skipped"]
+    if explained := explained or [launch for launch in launches if launch.reason]:
+        causes = "; ".join(abridged([reason.rstrip(".") for reason in _reasons(explained)]))
         return f"Nothing was probed in {total}: {causes}."
     return f"The filter matched none of the kernels in {total}: {kernel_names(launches)}."
 
@@ -80,8 +68,8 @@ def as_html(heading: str, launches: Sequence[Launch], notes: Sequence[str]) -> s
 
 
 def kernel_names(launches: Iterable[Launch]) -> str:
-    names = dict.fromkeys(launch.kernel for launch in launches)
-    return ", ".join(_abridged([_shortened(name) for name in names]))
+    names = dict.fromkeys(launch.kernel for launch in launches if launch.activity == "kernel")
+    return ", ".join(abridged([_shortened(name) for name in names]))
 
 
 def counted(count: int, one: str, many: str) -> str:
@@ -151,6 +139,9 @@ def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
             "route": launch.route or "",
             "duration": duration(launch),
             "dropped": f"{launch.dropped:,}" if is_probed else "",
+            "rank": "" if launch.rank is None else str(launch.rank),
+            "range": _shortened(launch.ranges[-1], _CONTEXT_WIDTH) if launch.ranges else "",
+            "operator": _shortened(launch.operator, _CONTEXT_WIDTH),
         }
 
     positions = range(len(launches))
@@ -158,10 +149,13 @@ def _shown_table(launches: Sequence[Launch]) -> pd.DataFrame:
     if len(launches) > 2 * _ROWS_AT_EACH_END:
         rows.append(dict.fromkeys(rows[0], "…"))
     rows += map(row, positions[_ROWS_AT_EACH_END:][-_ROWS_AT_EACH_END:])
-    return pd.DataFrame(rows)
+    unknown = [name for name in _CONTEXT if all(row[name] in ("", "…") for row in rows)]
+    return pd.DataFrame(rows).drop(columns=unknown)
 
 
 def status(launch: Launch) -> str:
+    if launch.activity != "kernel":
+        return launch.activity
     is_sampled = launch.status == "probed" and launch.sample > 1
     return launch.status + (f", sampled 1 in {launch.sample:,}" if is_sampled else "")
 
@@ -175,11 +169,13 @@ def duration(launch: Launch) -> str:
 def _remarks(launches: Sequence[Launch], notes: Sequence[str]) -> list[str]:
     # With nothing probed, the heading already gives the reasons.
     is_probed = any(launch.status == "probed" for launch in launches)
-    explained = [launch for launch in launches if launch.reason and launch.status != "filtered"]
-    remarks = _abridged(_reasons(explained)) if is_probed else []
+    explained = [
+        x for x in launches if x.reason and x.status != "filtered" and x.activity == "kernel"
+    ]
+    remarks = abridged(_reasons(explained)) if is_probed else []
     if lossy := [launch for launch in launches if launch.dropped]:
         remarks += (f"{kernel_names(lossy)}: {remark}" for remark in losses(lossy))
-    return remarks + _abridged([f"Note: {note}" for note in dict.fromkeys(notes)])
+    return remarks + abridged([f"Note: {note}" for note in dict.fromkeys(notes)])
 
 
 def _reasons(launches: Iterable[Launch]) -> list[str]:
@@ -192,10 +188,10 @@ def _reasons(launches: Iterable[Launch]) -> list[str]:
     ]
 
 
-def _abridged(items: list[str]) -> list[str]:
+def abridged(items: list[str]) -> list[str]:
     hidden = len(items) - _MOST_LISTED
     return items if hidden <= 1 else [*items[:_MOST_LISTED], f"and {hidden:,} more"]
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 1] + "…"
+def _shortened(name: str, width: int = _NAME_WIDTH) -> str:
+    return name if len(name) <= width else name[: width - 1] + "…"

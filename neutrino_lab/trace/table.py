@@ -27,5 +27,11 @@ class MapTable:
     dropped: int
 
     @property
+    def host_bytes(self) -> int:
+        """The memory that the columns hold, unless they come from a saved trace."""
+        is_held = isinstance(self.columns, dict)
+        return sum(column.nbytes for column in self.columns.values()) if is_held else 0
+
+    @property
     def entry_count(self) -> int:
         return len(self.columns[self.schema.fields[0].name])

@@ -5,12 +5,15 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, SupportsIndex, overload
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.trace import overview
+from neutrino_lab.trace import overview, selection
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.names import NameFilter, Names
+from neutrino_lab.trace.redaction import WITHOUT_SOURCE, without_source
+from neutrino_lab.trace.selection import Numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,31 +68,68 @@ class Trace:
 
     @property
     def launches(self) -> pd.DataFrame:
-        """A row for each of `all_launches`. `device` is the device's index."""
-        return overview.launch_table(self.all_launches)
+        """A row for each of `all_launches`. Columns that no launch has are left out."""
+        from neutrino_lab.trace.launch_tables import launch_table
+
+        return launch_table(self.all_launches)
 
     def summary(self) -> str:
         """One sentence on what was probed, or on why nothing was."""
         return overview.summary(self.all_launches) if self.all_launches else self._why_empty
 
-    def select(self, kernel: Names = None, *, exclude: Names = None) -> Trace:
-        """The launches, probed or not, whose kernel matches `kernel` and not `exclude`.
+    def select(
+        self,
+        kernel: Names = None,
+        *,
+        exclude: Names = None,
+        range: Names = None,
+        operator: Names = None,
+        module: Names = None,
+        host: Names = None,
+        rank: Numbers = None,
+        device: Numbers = None,
+        stream: Numbers = None,
+    ) -> Trace:
+        """The launches, probed or not, that match all that is given, and not `exclude`.
 
-        Each is a substring or `re:PATTERN`, or a list of them.
+        A name is a substring or `re:PATTERN`, and a list matches if any of its items does. `range`
+        matches any enclosing annotation or NVTX range.
         """
-        names = NameFilter(kernel, exclude)
-        chosen = [launch for launch in self.all_launches if names.matches(launch.kernel)]
+        matches = cache(NameFilter(kernel, exclude).matches)
+        chosen = [launch for launch in self.all_launches if matches(launch.kernel)]
         seen = overview.kernel_names(self.all_launches)
-        return self._subset(chosen, f"The selection matches none of the kernels: {seen}.")
+        why_empty = f"The selection matches none of the kernels: {seen}."
+        texts = {"range": range, "operator": operator, "module": module, "host": host}
+        numbers = {"rank": rank, "device": device, "stream": stream}
+        for keyword, wanted in (*texts.items(), *numbers.items()):
+            if wanted is None:
+                continue
+            before, chosen = chosen, selection.having(chosen, keyword, wanted)
+            if before and not chosen:
+                seen = ", ".join(overview.abridged(selection.seen(before, keyword))) or "none"
+                why_empty = f"No launch matches {keyword}={wanted!r}. The {keyword}s are: {seen}."
+        return self._subset(chosen, why_empty)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the trace as a zarr folder, such as "run.zarr", that `open` reads on any machine.
+    def without_source(self) -> Trace:
+        """The same records, with no source files, assembly, probe source or lines of Python.
+
+        Names stay: of kernels, files, tensors, operators, modules and ranges. So do line numbers,
+        the probed opcodes, compiler settings and the reasons for skipping a kernel.
+        """
+        bare = self._subset(without_source(self.all_launches), self._why_empty)
+        bare.notes = list(dict.fromkeys([*self.notes, WITHOUT_SOURCE]))
+        return bare
+
+    def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
+        """Write a zarr folder, such as "run.zarr", or one file, "run.zip". `path` may be a URL.
 
         It replaces an older trace, and nothing else. A save that fails changes nothing.
+        `source=False` saves what `without_source` gives.
         """
         from neutrino_lab.trace import storage
 
-        storage.save(path, list(self.all_launches), self.notes)
+        trace = self if source else self.without_source()
+        storage.save(path, list(trace.all_launches), trace.notes)
 
     def _probed(self) -> list[Launch]:
         return [launch for launch in self.all_launches if launch.info.status == "probed"]

@@ -28,7 +28,8 @@ from neutrino_lab.probes.layout import (
 from neutrino_lab.probes.schema import ACCESS_KINDS, Field, MapSchema, Type, Unit
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.metadata import Device, KernelCode, LaunchInfo, Site
-from neutrino_lab.trace.records import MapRecords, Streams
+from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.streams import Streams
 from neutrino_lab.trace.table import MapTable
 
 #: Field values by name, and optionally "mask". A per-lane field has one value, or 32.

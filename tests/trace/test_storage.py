@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import neutrino_lab as lab
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch, Trace, opening
 from neutrino_lab.trace.records import MapRecords
-from neutrino_lab.trace.storage import TraceWriter, writing
+from neutrino_lab.trace.storage import TraceWriter, maps
 from tests.trace.synthetic import (
     CODE,
     ON_CPU,
@@ -102,7 +103,7 @@ def test_zarr_reads_a_trace(trace, saved):
     assert group.attrs["format_version"] == 1
     streams = [records.streams for launch in trace for records in launch.maps.values()]
     np.testing.assert_array_equal(group["cells"][:], np.concatenate([s.cells for s in streams]))
-    assert group["warps"][0].tolist() == [len(streams[0].cells), 1, 6]
+    assert group["warps"][0, 2:].tolist() == [len(streams[0].cells), 1, 6]
     index = group["index"][:].tobytes().decode()
     assert index.count(json.dumps(CODE.assembly)) == index.count("# probe dmat") == 1
     assert index.count('"encoding":["cells",1]') == 3
@@ -188,7 +189,8 @@ def test_an_empty_folder_is_used_unless_it_is_the_working_directory(path, monkey
 @pytest.mark.parametrize("method", ["write_bytes", "rename"])
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
 def test_a_failure_at_any_step_keeps_the_old_trace(saved, method, error, monkeypatch):
-    before, real = contents(saved.parent), getattr(Path, method)
+    owner = Path if method == "write_bytes" else os
+    before, real = contents(saved.parent), getattr(owner, method)
     countdown = []
 
     def failing(*arguments):
@@ -196,8 +198,8 @@ def test_a_failure_at_any_step_keeps_the_old_trace(saved, method, error, monkeyp
             raise error
         return real(*arguments)
 
-    monkeypatch.setattr(Path, method, failing)
-    for step in range({"write_bytes": 12, "rename": 2}[method]):
+    monkeypatch.setattr(owner, method, failing)
+    for step in range({"write_bytes": 10, "rename": 2}[method]):
         countdown[:] = [True] + [False] * step
         with pytest.raises(TraceError if isinstance(error, OSError) else type(error)) as raised:
             Trace([tiny(512)]).save(saved)
@@ -222,24 +224,26 @@ def test_launches_can_be_read_while_they_are_written(path):
 
 KILLED_WRITER = """
 import os, signal, sys
-from pathlib import Path
-from neutrino_lab.trace.storage import TraceWriter
-from tests.trace.synthetic import access, dmat_launch
+from neutrino_lab.trace.storage import TraceWriter, array_writer
+from tests.trace.synthetic import access, dmat_launch, tiled_launch
 
-def write_half_and_die(path, content, write=Path.write_bytes):
-    if sys.argv[2] not in str(path):
-        return write(path, content)
-    write(path, content[:20])
-    os.kill(os.getpid(), signal.SIGKILL)
+def dying(write):
+    def write_half_and_die(path, content):
+        if sys.argv[2] not in str(path):
+            return write(path, content)
+        write(path, memoryview(bytes(content)[:-3]))
+        os.kill(os.getpid(), signal.SIGKILL)
+    return write_half_and_die
 
 writer = TraceWriter(sys.argv[1])
 writer.append(dmat_launch([[[access(1, 256)]]]))
-Path.write_bytes = write_half_and_die
-writer.append(dmat_launch([[[access(1, 512)]]]))
+array_writer.append_to = dying(array_writer.append_to)
+array_writer.Path.write_bytes = dying(array_writer.Path.write_bytes)
+writer.append(tiled_launch(36, 8, 127))
 """
 
 
-@pytest.mark.parametrize("file", ["cells/c.0.0", "warps/zarr.json", "index/zarr.json"])
+@pytest.mark.parametrize("file", ["cells/c.0.0", "cells/zarr.json", "warps/tail.0", "index/tail.0"])
 def test_a_killed_writer_leaves_its_committed_launches(path, file, pytestconfig):
     command = [sys.executable, "-c", KILLED_WRITER, path, file]
     assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -9
@@ -307,7 +311,7 @@ def test_newer_format(saved):
 
 
 def test_newer_encoding(path, monkeypatch):
-    monkeypatch.setattr(writing, "ENCODING_VERSION", 99)
+    monkeypatch.setattr(maps, "ENCODING_VERSION", 99)
     Trace([tiny()]).save(path)
     with pytest.raises(TraceError, match=r"Map 'dmat'.*'cells', version 99\. Upgrade"):
         lab.open(path)
@@ -334,8 +338,8 @@ def test_unsound_layout(path, change):
     records = tiny().maps["dmat"]
     event, *notes = records.layout.forms
     layout = replace(records.layout, forms=(replace(event, **change), *notes))
-    maps = {"dmat": MapRecords(layout, (1, 1), lambda: records.streams)}
-    Trace([Launch(tiny().info, CODE, maps)]).save(path)
+    named = {"dmat": MapRecords(layout, (1, 1), lambda: records.streams)}
+    Trace([Launch(tiny().info, CODE, named)]).save(path)
     with pytest.raises(TraceError, match="layout of map 'dmat' is damaged"):
         read_all(path)
 

@@ -1,19 +1,22 @@
-"""Append-only zarr v3 arrays, written and read with fixed codecs.
+"""Append-only zarr v3 arrays with fixed codecs.
 
 The zarr library reads them, but is not used here. It takes a missing chunk for zeros, loads the
 codecs that a file names, and writes from a thread that an interrupt does not stop.
+
+A chunk is written once. Until it is full, its committed rows are appended as they are to a *tail*.
 """
 
-import json
-import math
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numcodecs import CRC32C, Blosc
 from numpy.typing import NDArray
+
+from neutrino_lab.probes.layout import CELL_WORDS
+from neutrino_lab.trace.streams import Heads
 
 METADATA = "zarr.json"
 #: The suffix of a file that is still being written.
@@ -35,18 +38,36 @@ class ArraySpec:
     chunk_rows: int
     compressor: str
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(self.data_type).newbyteorder("<")
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return self.columns * self.dtype.itemsize
 
-    def chunk_path(self, root: Path, number: int) -> Path:
-        return root / self.name / f"c.{number}.0"
+    def chunk_name(self, number: int) -> str:
+        return f"{self.name}/c.{number}.0"
 
-    def metadata(self, rows: int, attributes: dict[str, Any]) -> dict[str, Any]:
+    def tail_name(self, number: int) -> str:
+        return f"{self.name}/tail.{number}"
+
+    def compress(self, chunk: NDArray[Any]) -> bytes:
+        codec = Blosc(self.compressor, _LEVEL, Blosc.SHUFFLE, typesize=self.row_bytes)
+        return bytes(_CHECKSUM.encode(codec.encode(chunk)))
+
+    def decompress(self, content: bytes) -> NDArray[Any] | None:
+        """None if the chunk is damaged."""
+        chunk = np.empty((self.chunk_rows, self.columns), self.dtype)
+        with suppress(RuntimeError, ValueError):
+            frame = bytes(_CHECKSUM.decode(content))
+            sizes = [int.from_bytes(frame[at], "little") for at in (_CONTENT_SIZE, _FRAME_SIZE)]
+            if sizes == [chunk.nbytes, len(frame)]:
+                Blosc().decode(frame, chunk)
+                return chunk
+        return None
+
+    def metadata(self, rows: int, is_whole: bool) -> dict[str, Any]:
         blosc = {"cname": self.compressor, "clevel": _LEVEL, "shuffle": "shuffle"}
         blosc |= {"typesize": self.row_bytes, "blocksize": 0}
         chunk_shape = [self.chunk_rows, self.columns]
@@ -63,98 +84,14 @@ class ArraySpec:
                 {"name": "blosc", "configuration": blosc},
                 {"name": "crc32c"},
             ],
-            "attributes": attributes,
+            "attributes": {"whole": is_whole},
         }
 
 
-class ArrayWriter:
-    """Rows become visible to readers at `commit`."""
-
-    def __init__(self, root: Path, spec: ArraySpec) -> None:
-        self.rows = self._committed = 0
-        self._root, self._spec = root, spec
-        self._chunk = np.zeros((spec.chunk_rows, spec.columns), spec.dtype)
-        self._codec = Blosc(spec.compressor, _LEVEL, Blosc.SHUFFLE, typesize=spec.row_bytes)
-        (root / spec.name).mkdir()
-        self._write_metadata({})
-
-    def append(self, rows: NDArray[Any]) -> None:
-        while len(rows):
-            filled = self.rows % len(self._chunk)
-            part, rows = np.split(rows, [len(self._chunk) - filled])
-            self._chunk[filled : filled + len(part)] = part
-            self.rows += len(part)
-            if self.rows % len(self._chunk) == 0:
-                self._write_chunk()
-                self._chunk[:] = 0
-
-    def commit(self, **attributes: Any) -> None:
-        if self.rows == self._committed:
-            return
-        if self.rows % len(self._chunk):
-            self._write_chunk()
-        self._write_metadata(attributes)
-        self._committed = self.rows
-
-    def _write_chunk(self) -> None:
-        path = self._spec.chunk_path(self._root, (self.rows - 1) // len(self._chunk))
-        write_whole(path, _CHECKSUM.encode(self._codec.encode(self._chunk)))
-
-    def _write_metadata(self, attributes: dict[str, Any]) -> None:
-        metadata = self._spec.metadata(self.rows, attributes)
-        write_whole(self._root / self._spec.name / METADATA, json.dumps(metadata).encode())
-
-
-class ArrayReader:
-    """Reads the rows that were committed when it was made. Damage raises ValueError or OSError."""
-
-    def __init__(self, root: Path, spec: ArraySpec) -> None:
-        self._root, self._spec = root, spec
-        metadata = read_json(root / spec.name / METADATA)
-        self.rows: int = metadata["shape"][0]
-        self.attributes: dict[str, Any] = metadata["attributes"]
-        if metadata != spec.metadata(self.rows, self.attributes) or self.rows < 0:
-            raise ValueError(f"{spec.name}/{METADATA} was changed")
-        for number in range(math.ceil(self.rows / spec.chunk_rows)):
-            if not (path := spec.chunk_path(root, number)).is_file():
-                raise ValueError(f"chunk {path.relative_to(root)} is missing")
-        # Small launches share a chunk, and are mostly read in order.
-        self._chunk = lru_cache(maxsize=1)(self._read_chunk)
-
-    def read(self, start: int, count: int) -> NDArray[Any]:
-        if not 0 <= start <= start + count <= self.rows:
-            raise ValueError(f"array '{self._spec.name}' is truncated")
-        rows, done = np.empty((count, self._spec.columns), self._spec.dtype), 0
-        while done < count:
-            number, first = divmod(start + done, self._spec.chunk_rows)
-            part = self._chunk(number)[first : first + count - done]
-            rows[done : done + len(part)] = part
-            done += len(part)
-        return rows
-
-    def _read_chunk(self, number: int) -> NDArray[Any]:
-        path = self._spec.chunk_path(self._root, number)
-        chunk = np.empty((self._spec.chunk_rows, self._spec.columns), self._spec.dtype)
-        try:
-            frame = bytes(_CHECKSUM.decode(path.read_bytes()))
-            sizes = [int.from_bytes(frame[at], "little") for at in (_CONTENT_SIZE, _FRAME_SIZE)]
-            if sizes == [chunk.nbytes, len(frame)]:
-                Blosc().decode(frame, chunk)
-                return chunk
-        except (RuntimeError, ValueError):
-            pass
-        raise ValueError(f"chunk {path.relative_to(self._root)} fails its checksum")
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        raise ValueError(f"{path.parent.name}/{path.name} is not JSON") from None
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Leave the old content or the new, even if the process is killed."""
-    partial = path.with_name(path.name + PARTIAL)
-    partial.write_bytes(content)
-    partial.replace(path)
+#: The streams or the table of every map, end to end.
+CELLS = ArraySpec("cells", "uint32", CELL_WORDS, 1 << 16, "lz4")
+#: The `Heads` of each warp of every map.
+WARPS = ArraySpec("warps", "int64", len(Heads._fields), 1 << 14, "lz4")
+#: Lines of JSON. Committing this array commits the launches that it lists.
+INDEX = ArraySpec("index", "uint8", 1, 1 << 18, "zstd")
+ARRAYS = (CELLS, WARPS, INDEX)

@@ -1,44 +1,105 @@
-"""What a trace's folder holds, and how to tell it from any other folder."""
+"""Reading the arrays of a trace's folder, and telling it from any other folder."""
 
 import json
-import os
-import re
 import zlib
-from functools import reduce
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab._version import __version__
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import CELL_WORDS
-from neutrino_lab.trace.storage.arrays import METADATA, PARTIAL, ArraySpec, read_json, write_whole
-
-PathLike = str | os.PathLike[str]
+from neutrino_lab.trace.storage.array_writer import write_whole
+from neutrino_lab.trace.storage.arrays import METADATA, ArraySpec
+from neutrino_lab.trace.storage.places import Place
 
 FORMAT = "neutrino_lab trace"
 FORMAT_VERSION = 1
 
-#: The streams or the table of every map, end to end.
-CELLS = ArraySpec("cells", "uint32", CELL_WORDS, 1 << 16, "lz4")
-#: The cells, events and dropped records of each warp of every map.
-WARPS = ArraySpec("warps", "int64", 3, 1 << 13, "lz4")
-#: Lines of JSON. Committing this array commits the launches that it lists.
-INDEX = ArraySpec("index", "uint8", 1, 1 << 17, "zstd")
-
-_OWN_FILE = re.compile(rf"({re.escape(METADATA)}|c\.\d+\.0)({re.escape(PARTIAL)})?")
+_DAMAGE = (OSError, ValueError, BadZipFile, zlib.error, EOFError)
+_MALFORMED = (LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-def resolve(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TraceError(f"A trace's path is a string or a Path, such as 'run.zarr', not {path!r}.")
-    return Path(os.path.realpath(os.path.expanduser(path)))
+class Folder:
+    """Damage raises ValueError or OSError, which `explained` puts in words."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        # Small launches share a chunk, and are mostly read in order.
+        self._latest: dict[str, tuple[int, NDArray[Any]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.place,)
+
+    def size(self, spec: ArraySpec) -> tuple[int, bool]:
+        """The rows in an array's chunks, all of which are there, and whether it is whole."""
+        metadata = read_json(self.place / spec.name / METADATA)
+        rows, is_whole = metadata["shape"][0], metadata["attributes"]["whole"]
+        if metadata != spec.metadata(rows, is_whole) or rows < 0:
+            raise ValueError(f"{spec.name}/{METADATA} was changed")
+        present = {f"{spec.name}/{name}" for name in (self.place / spec.name).names()}
+        for name in map(spec.chunk_name, range(-(-rows // spec.chunk_rows))):
+            if name not in present:
+                raise ValueError(f"chunk {name} is missing")
+        return rows, is_whole
+
+    def rows(self, spec: ArraySpec, number: int, within: slice) -> NDArray[Any]:
+        """Rows of one chunk, or as many of them as its tail has so far."""
+        with suppress(FileNotFoundError):
+            return self._chunk(spec, number)[within]
+        with suppress(FileNotFoundError):
+            span = within.start * spec.row_bytes, within.stop * spec.row_bytes
+            content = (self.place / spec.tail_name(number)).read(*span)
+            return np.frombuffer(content, spec.dtype).reshape(-1, spec.columns)
+        # A live writer may just have put the chunk in its tail's place.
+        return self._chunk(spec, number)[within]
+
+    def all_chunks(self, spec: ArraySpec) -> Iterator[NDArray[Any]]:
+        with suppress(FileNotFoundError):
+            for number in count():
+                yield (rows := self.rows(spec, number, slice(0, spec.chunk_rows)))
+                if len(rows) < spec.chunk_rows:
+                    return
+
+    def _chunk(self, spec: ArraySpec, number: int) -> NDArray[Any]:
+        latest = self._latest.get(spec.name)
+        if latest and latest[0] == number:
+            return latest[1]
+        name = spec.chunk_name(number)
+        if (chunk := spec.decompress((self.place / name).read())) is None:
+            raise ValueError(f"chunk {name} fails its checksum")
+        self._latest[spec.name] = number, chunk
+        return chunk
 
 
-def checksum(*arrays: NDArray[Any]) -> int:
-    """Ties a map to its rows, as a chunk of another trace passes its own checksum."""
-    return reduce(lambda so_far, rows: zlib.crc32(rows.ravel().data, so_far), arrays, 0)
+@contextmanager
+def explained(place: Place, verdict: str = "is damaged") -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise TraceError(f"There is no permission to read '{error.filename or place}'.") from None
+    except (*_DAMAGE, *_MALFORMED) as error:
+        if not place.outermost.exists():
+            raise TraceError(
+                f"The trace '{place}' was removed, or this machine cannot reach it. A cluster's "
+                "workers need a shared folder or a URL: save the trace there, and open that."
+            ) from None
+        detail = error if isinstance(error, _DAMAGE) else "its metadata is malformed"
+        raise TraceError(
+            f"The trace '{place}' {verdict}: {detail}. Open a whole copy of it, or record it again."
+        ) from None
+
+
+def read_json(place: Place) -> Any:
+    try:
+        return json.loads(place.read())
+    except (ValueError, RecursionError):
+        raise ValueError(f"{place.parent.name}/{place.name} is not JSON") from None
 
 
 def mark_as_trace(root: Path) -> None:
@@ -47,35 +108,10 @@ def mark_as_trace(root: Path) -> None:
     write_whole(root / METADATA, json.dumps(group, indent=2).encode())
 
 
-def trace_attributes(root: Path) -> dict[str, Any] | None:
+def trace_attributes(root: Place) -> dict[str, Any] | None:
     """None unless `root` says that it is a trace."""
     try:
         attributes: dict[str, Any] = read_json(root / METADATA)["attributes"]
         return attributes if attributes["format"] == FORMAT else None
     except (FileNotFoundError, NotADirectoryError, LookupError, TypeError, ValueError):
         return None
-
-
-def check_replaceable(root: Path) -> None:
-    """Raise unless replacing `root` would lose nothing but a trace."""
-    if not root.exists():
-        return
-    if not root.is_dir() or (any(root.iterdir()) and trace_attributes(root) is None):
-        problem = "exists and is not a trace"
-    elif foreign := _foreign_files(root):
-        problem = f"holds '{min(foreign).relative_to(root)}', which is no part of a trace"
-    elif Path.cwd().is_relative_to(root):
-        problem = "holds the working directory"
-    else:
-        return
-    raise TraceError(f"'{root}' {problem}, so it was left alone. Save to another path.")
-
-
-def _foreign_files(root: Path) -> list[Path]:
-    arrays = [path for spec in (CELLS, WARPS, INDEX) if (path := root / spec.name).is_dir()]
-    return [
-        path
-        for folder in (root, *arrays)
-        for path in folder.iterdir()
-        if path not in arrays and not (_OWN_FILE.fullmatch(path.name) and path.is_file())
-    ]

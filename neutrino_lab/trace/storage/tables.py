@@ -1,6 +1,6 @@
 """A hash map in cells: its columns end to end, as 64-bit values, padded to a whole cell."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from neutrino_lab.probes.layout import CELL_WORDS
 from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, MapSchema
+from neutrino_lab.trace.storage.extents import Extent
+from neutrino_lab.trace.storage.folder import explained
 from neutrino_lab.trace.table import MapTable
 
 TABLE_ENCODING, TABLE_ENCODING_VERSION = "table", 1
@@ -28,18 +30,16 @@ def table_cells(table: MapTable) -> NDArray[np.uint32]:
 
 
 class StoredColumns(Mapping[str, NDArray[Any]]):
-    """The columns of a saved table, read when first used. `read` takes a number of cells."""
+    """The columns of a saved table, read when first used."""
 
-    def __init__(
-        self, schema: MapSchema, kinds: str, entries: int, read: Callable[[int], NDArray[Any]]
-    ) -> None:
+    def __init__(self, schema: MapSchema, kinds: str, entries: int, cells: Extent) -> None:
         self._types = {
             field.name: np.dtype(
                 (_DTYPES[kind], (HISTOGRAM_BUCKETS,) if field.role == "histogram" else ())
             )
             for field, kind in zip(schema.fields, kinds, strict=True)
         }
-        self._entries, self._read = entries, read
+        self._entries, self.cells = entries, cells
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._columns[name]
@@ -56,8 +56,9 @@ class StoredColumns(Mapping[str, NDArray[Any]]):
     @cached_property
     def _columns(self) -> dict[str, NDArray[Any]]:
         starts = np.cumsum([0, *(self._entries * t.itemsize for t in self._types.values())])
-        content = self._read(-(-int(starts[-1]) // (4 * CELL_WORDS))).tobytes()
-        return {
-            name: np.frombuffer(content, dtype, self._entries, start)
-            for (name, dtype), start in zip(self._types.items(), starts, strict=False)
-        }
+        content = self.cells.read().tobytes()
+        with explained(self.cells.folder.place):
+            return {
+                name: np.frombuffer(content, dtype, self._entries, start)
+                for (name, dtype), start in zip(self._types.items(), starts, strict=False)
+            }
