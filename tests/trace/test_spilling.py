@@ -128,7 +128,9 @@ def test_runs_pickle_small_and_decode_alone(saved, large):
 
 
 def test_damage_spoils_only_the_runs_that_it_touches(saved, tmp_path):
-    (tmp_path / "run.zarr/cells/c.9.0").write_bytes((tmp_path / "run.zarr/cells/c.8.0").read_bytes())
+    (tmp_path / "run.zarr/cells/c.9.0").write_bytes(
+        (tmp_path / "run.zarr/cells/c.8.0").read_bytes()
+    )
     assert len(saved.records("dmat", blocks=0, fields="site")) == 8 * 511
     with pytest.raises(lab.TraceError, match="fail their checksum"):
         list(map(len, saved.batches("dmat", [])))

@@ -311,8 +311,9 @@ def test_newer_format(saved):
 
 
 def test_newer_encoding(path, monkeypatch):
-    monkeypatch.setattr(maps, "ENCODING_VERSION", 99)
-    Trace([tiny()]).save(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(maps, "ENCODING_VERSION", 99)
+        Trace([tiny()]).save(path)
     with pytest.raises(TraceError, match=r"Map 'dmat'.*'cells', version 99\. Upgrade"):
         lab.open(path)
 

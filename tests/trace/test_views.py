@@ -10,7 +10,7 @@ import xarray as xr
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.schema import ACCESS_KINDS, Field, MapSchema, Type
-from neutrino_lab.trace import dataset, flat
+from neutrino_lab.trace import Run, dataset, flat
 from tests.trace import synthetic
 from tests.trace.synthetic import (
     ALL_LANES,
@@ -267,9 +267,8 @@ def test_a_huge_sparse_view_decodes_only_what_is_selected(monkeypatch):
     events = [[[]] * 32 for _ in range(500)]
     events[7] = [[access(n, 64 * n) for n in range(5000)], *[[]] * 31]
     launch = dmat_launch(events)
-    records, decoded = launch.maps["dmat"], []
-    decode = records.decode
-    monkeypatch.setattr(records, "decode", lambda *a: decoded.append(a[0]) or decode(*a))
+    decode, decoded = Run.decode, []
+    monkeypatch.setattr(Run, "decode", lambda *a: decoded.append(a[0].positions) or decode(*a))
     view = launch["dmat"]
     assert view.addr.nbytes > 2e10
     assert "event: 5000" in repr(view)
