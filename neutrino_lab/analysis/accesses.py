@@ -113,7 +113,7 @@ class PageAccesses:
         batch = self._records.decode(run, self.fields.names)
         points, self._unknown_by_run[run] = page_points(batch, self.fields, self._page_bytes)
         self.has_copies |= points.has_copies
-        times = event_times(batch, self.fields.clock, self._records.warps, self.frequency)
+        times = event_times(batch, self.fields.clock, self.frequency)
         columns: Columns = {base: _narrow(values)[points.event] for base, values in times.items()}
         return columns | {"page": points.page, "lanes": points.lanes}
 

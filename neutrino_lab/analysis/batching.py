@@ -5,16 +5,11 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Generic, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, TypeVar
 
 from neutrino_lab.analysis.reporting import tracked
-from neutrino_lab.trace import Batch, Launch, Warps
-from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace import Batch, Launch, Run
 
 T = TypeVar("T")
 
@@ -22,57 +17,49 @@ T = TypeVar("T")
 _MOST_THREADS = 4
 
 
-@dataclass(frozen=True)
-class _Job(Generic[T]):
-    records: MapRecords
-    fields: Sequence[str] | None
-    blocks: NDArray[np.int64] | None
-    function: Callable[[Batch, Warps], T]
-
-    def run(self, run: range) -> T:
-        batch = self.records.decode(run, self.fields, blocks=self.blocks)
-        return self.function(batch, self.records.warps)
-
-
 def map_batches(
     launch: Launch,
     name: str,
     fields: Sequence[str] | None,
-    function: Callable[[Batch, Warps], T],
+    function: Callable[[Batch], T],
     runs: Iterable[range] | None = None,
 ) -> Iterator[T]:
-    """`function(batch, warps)` of each batch, in order. Only a few results wait at a time.
+    """`function(batch)` of each batch, in order. Only a few results wait at a time.
 
     `function` may run in another thread or process, so it must pickle, and change nothing but its
     result. `runs` are some of the map's `block_runs()`, and by default all.
     """
     records = launch.warp_records(name)
-    job = _Job(records, fields, launch.recorded_blocks if launch.sample > 1 else None, function)
-    runs = list(records.block_runs() if runs is None else runs)
-    if len(runs) < 2:
-        yield from map(job.run, runs)
+    blocks = launch.recorded_blocks if launch.sample > 1 else None
+    parts = launch.runs(name) if runs is None else [records.run(run, blocks) for run in runs]
+    work = partial(_apply, function, fields)
+    if len(parts) < 2:
+        yield from map(work, parts)
     elif client := active_client():
-        shared = client.scatter(job, hash=False)
-        submit = partial(client.submit, _Job.run, shared, pure=False)
-        yield from _in_order(submit, runs, 2 * max(1, sum(client.nthreads().values())))
+        submit = partial(client.submit, work, pure=False)
+        yield from _in_order(submit, parts, 2 * max(1, sum(client.nthreads().values())))
     else:
         threads = thread_count()
         with ThreadPoolExecutor(threads) as pool:
-            yield from _in_order(partial(pool.submit, job.run), runs, 2 * threads)
+            yield from _in_order(partial(pool.submit, work), parts, 2 * threads)
 
 
 def merge_batches(
     launch: Launch,
     name: str,
     fields: Sequence[str] | None,
-    function: Callable[[Batch, Warps], T],
+    function: Callable[[Batch], T],
     merge: Callable[[T, T], T],
 ) -> T:
     """Merge the results of `map_batches` from the left, so that a cluster changes no bit."""
     return reduce(merge, map_batches(launch, name, fields, function))
 
 
-def _in_order(submit: Callable[[range], Any], runs: list[range], ahead: int) -> Iterator[Any]:
+def _apply(function: Callable[[Batch], T], fields: Sequence[str] | None, run: Run) -> T:
+    return function(run.decode(fields))
+
+
+def _in_order(submit: Callable[[Run], Any], runs: list[Run], ahead: int) -> Iterator[Any]:
     waiting: deque[Any] = deque()
     for run in tracked(runs, len(runs)):
         waiting.append(submit(run))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from neutrino_lab.analysis.batching import map_batches
 from neutrino_lab.analysis.required import required_schema
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.attributes import sampling_attributes
 
 
@@ -27,10 +27,11 @@ def block_spans(launch: Launch) -> pd.DataFrame:
     return times
 
 
-def _batch_times(batch: Batch, warps: Warps) -> pd.DataFrame:
+def _batch_times(batch: Batch) -> pd.DataFrame:
     start = batch.fields["start"]
     end = start + batch.fields["elapsed"].astype(np.int64)
-    position, firsts = np.unique(batch.position, return_index=True)
+    position, firsts = np.unique(batch.position - batch.run.start, return_index=True)
+    warps = batch.warps
     first_start = np.minimum.reduceat(start, firsts)
     columns = {
         "sm": warps.sm[position, 0],

@@ -16,7 +16,7 @@ from neutrino_lab.analysis.time_bases import event_times
 from neutrino_lab.analysis.time_bins import bin_shift, check_bins
 from neutrino_lab.analysis.work import DERIVED_TIME
 from neutrino_lab.errors import TraceError
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
 
 #: Beyond this many accesses to sectors, only some sectors are followed.
@@ -85,9 +85,9 @@ def _followed_accesses(launch: Launch) -> tuple[Integers, Integers, int]:
     return times, sectors, 1 << level
 
 
-def _batch_sectors(frequency: Frequency, batch: Batch, warps: Warps) -> tuple[Integers, int]:
+def _batch_sectors(frequency: Frequency, batch: Batch) -> tuple[Integers, int]:
     """Rows of time and sector, and the level of thinning that they needed."""
-    accesses, times = Accesses.of(batch), event_times(batch, "clock", warps, frequency)["timer"]
+    accesses, times = Accesses.of(batch), event_times(batch, "clock", frequency)["timer"]
     rows, level = np.empty((MOST_ACCESSES, 2), np.int64), 0
     while (count := _list_sectors(accesses, times, level, rows)) < 0:
         level += 1

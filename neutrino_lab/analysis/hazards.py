@@ -20,7 +20,7 @@ from neutrino_lab.analysis.written_bytes import (
     written_bytes,
 )
 from neutrino_lab.probes.schema import ACCESS_KINDS
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 
 RACE, STRAY = "written by two blocks", "outside allocations"
 _COLUMNS = ["site", "kind", "requests", "block", "address"]
@@ -50,9 +50,7 @@ def hazards(launch: Launch) -> pd.DataFrame:
     return described(frame, launch, [name], {"address": "bytes"}, notes)
 
 
-def _survey(
-    starts: Integers, ends: Integers, batch: Batch, _: Warps
-) -> tuple[ByteSet, ByteSet, Integers]:
+def _survey(starts: Integers, ends: Integers, batch: Batch) -> tuple[ByteSet, ByteSet, Integers]:
     accesses = Accesses.of(batch)
     strays = first_strays(accesses, starts, ends) if len(starts) else np.empty(0, np.int64)
     events = np.flatnonzero(strays >= 0)
@@ -75,7 +73,7 @@ def _contested(
     return ByteSet.joined([*contested, ByteSet.union(*written)[1]])
 
 
-def _racers(contested: ByteSet, batch: Batch, _: Warps) -> Integers:
+def _racers(contested: ByteSet, batch: Batch) -> Integers:
     accesses = Accesses.of(batch)
     spans = store_spans(accesses)
     addresses = first_members(spans, contested)

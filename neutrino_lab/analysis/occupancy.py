@@ -14,9 +14,10 @@ from neutrino_lab.analysis.blocks import block_spans
 from neutrino_lab.analysis.frequency import sm_frequency
 from neutrino_lab.analysis.required import check_launch
 from neutrino_lab.analysis.results import dataset
+from neutrino_lab.analysis.time_bases import of_warp
 from neutrino_lab.analysis.time_bins import check_bins
 from neutrino_lab.errors import TraceError
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
 
 
@@ -68,11 +69,9 @@ def occupancy(launch: Launch, *, bins: int = 128) -> xr.Dataset:
     return dataset(variables, coords, launch, maps, notes)
 
 
-def _resident_warps(
-    ghz: float, width: float, bins: int, batch: Batch, warps: Warps
-) -> NDArray[np.float64]:
+def _resident_warps(ghz: float, width: float, bins: int, batch: Batch) -> NDArray[np.float64]:
     """The mean number of a batch's warps in each bin."""
-    start = warps.start_time[batch.position, batch.warp] / width
+    start = of_warp(batch, batch.warps.start_time) / width
     end = start + batch.fields["elapsed"] / (ghz * width)
     changes = np.zeros(bins + 2)
     for times, sign in ((start.clip(0, bins), 1), (end.clip(0, bins), -1)):

@@ -35,7 +35,7 @@ def progress(
     parts = [np.empty((0, 3), np.int64)]
     for position in busy[spread(len(busy), max_blocks)]:
         batch = records.decode(range(position, position + 1), [clock])
-        times = np.sort(event_times(batch, clock, records.warps, frequency)[time])
+        times = np.sort(event_times(batch, clock, frequency)[time])
         kept = spread(len(times), max_points)
         block = np.full(len(kept), launch.recorded_blocks[position])
         parts.append(np.column_stack([block, times[kept], kept + 1]))

@@ -10,7 +10,7 @@ from neutrino_lab.analysis import request_costs as costs
 from neutrino_lab.analysis.batching import merge_batches
 from neutrino_lab.analysis.compiling import Integers, lane_rows
 from neutrino_lab.probes.schema import ACCESS_KINDS
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 
 _NAMES = ["requests", "bytes", "cost", "ideal", "waste", "address", "stride", "width", "kind"]
 _KIND = costs.COLUMNS
@@ -40,7 +40,7 @@ def _fixed_mode(opcode: str, shared: bool) -> int:
     return costs.GLOBAL if not shared else costs.SHARED_STORE if is_matrix else costs.IGNORED
 
 
-def _tally(fixed: Integers, shared: bool, batch: Batch, _: Warps) -> Integers:
+def _tally(fixed: Integers, shared: bool, batch: Batch) -> Integers:
     fields, tally = batch.fields, np.zeros((len(fixed), len(_NAMES)), np.int64)
     sites, kinds = fields["site"], fields["kind"]
     modes = np.where(fixed[sites] == costs.IGNORED, _SHARED_MODES[kinds], fixed[sites])

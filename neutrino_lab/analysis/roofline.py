@@ -13,7 +13,7 @@ from neutrino_lab.analysis.cache import cache
 from neutrino_lab.analysis.required import required_map
 from neutrino_lab.analysis.results import described
 from neutrino_lab.errors import TraceError
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 
 _UNITS = {"flops": "FLOP", "bytes": "bytes", "intensity": "FLOP/byte"}
 _UNITS |= dict.fromkeys(("flops_rate", "peak_flops_rate"), "FLOP/s")
@@ -76,7 +76,7 @@ def roofline(
     return described(frame[order], launch, [byte_map, flop_map], _UNITS, notes)
 
 
-def _batch_bytes(batch: Batch, _: Warps) -> int:
+def _batch_bytes(batch: Batch) -> int:
     fields = batch.fields
     if "nbytes" not in fields:
         return int((fields["sync_bytes"] + fields["async_bytes"])[batch.active].sum())

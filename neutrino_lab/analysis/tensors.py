@@ -14,7 +14,7 @@ from neutrino_lab.analysis.required import required_map
 from neutrino_lab.analysis.results import described
 from neutrino_lab.analysis.tensor_index import TensorIndex, owner_of
 from neutrino_lab.probes.schema import ACCESS_KINDS
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 
 _AMOUNTS = [f"{kind}_bytes" for kind in ACCESS_KINDS]
 
@@ -42,7 +42,7 @@ def tensors(launch: Launch) -> pd.DataFrame:
     return described(frame, launch, [name], dict.fromkeys(["size_bytes", *_AMOUNTS], "bytes"))
 
 
-def _batch_traffic(index: TensorIndex, batch: Batch, _: Warps) -> Integers:
+def _batch_traffic(index: TensorIndex, batch: Batch) -> Integers:
     traffic = np.zeros((len(index.layouts) + 1, len(ACCESS_KINDS)), np.int64)
     _add_traffic(Accesses.of(batch), index, traffic)
     return traffic

@@ -13,9 +13,9 @@ from neutrino_lab.analysis.batching import merge_batches
 from neutrino_lab.analysis.code_counts import CODE, block_entries
 from neutrino_lab.analysis.compiling import Integers
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
-from neutrino_lab.analysis.time_bases import event_times
+from neutrino_lab.analysis.time_bases import event_times, of_warp
 from neutrino_lab.analysis.time_bins import Binned
-from neutrino_lab.trace import Batch, Launch, Warps
+from neutrino_lab.trace import Batch, Launch
 
 #: The maps that count operations, the most exact first.
 OPERATION_MAPS = ("flops", CODE, "tensorop_count")
@@ -89,16 +89,16 @@ def _flops(of_warp: Integers, of_lane: Integers, batch: Batch) -> Integers:
 
 
 def _batch_timeline(
-    amounts: Amounts, frequency: Frequency, bins: int, blocks: Integers, batch: Batch, warps: Warps
+    amounts: Amounts, frequency: Frequency, bins: int, blocks: Integers, batch: Batch
 ) -> Binned:
-    values, times = amounts(batch), event_times(batch, "clock", warps, frequency)["timer"]
+    values, times = amounts(batch), event_times(batch, "clock", frequency)["timer"]
     chosen = np.flatnonzero(np.isin(batch.grid, blocks))
-    rows = np.searchsorted(blocks, batch.grid[chosen]), len(blocks) + warps.sm[batch.position, 0]
+    rows = np.searchsorted(blocks, batch.grid[chosen]), len(blocks) + of_warp(batch, batch.warps.sm)
     times, values = np.r_[times[chosen], times], np.r_[values[chosen], values]
     return Binned.of(np.concatenate(rows), times, values, bins)
 
 
-def _entries(sites: int, batch: Batch, _: Warps) -> NDArray[np.float64]:
+def _entries(sites: int, batch: Batch) -> NDArray[np.float64]:
     lanes = np.bincount(batch.fields["site"], batch.fields["lanes"], sites)
     return np.column_stack([np.bincount(batch.fields["site"], minlength=sites), lanes])
 
@@ -111,5 +111,5 @@ def _tensor_totals(launch: Launch) -> dict[Operation, tuple[int, int]]:
     return {Operation(", ".join(types), 0, ", ".join(shapes)): (count, flops)} if count else {}
 
 
-def _sums(batch: Batch, _: Warps) -> Integers:
+def _sums(batch: Batch) -> Integers:
     return np.array([batch.fields[name].sum() for name in ("count", "flops")], np.int64)

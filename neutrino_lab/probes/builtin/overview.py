@@ -23,15 +23,13 @@ class overview_code:
     splits: nl.sum[nl.u32]
 
 
-rarity: nl.u32 = 0
-seed: nl.u32 = 0
+warp: nl.u32 = 0
 weight: nl.u32 = 0
 
 
 @probe(pos="kernel", level="warp", before=True)
 def enter():
-    rarity = (nl.block() >> 6) + 1
-    seed = (nl.block() * 32 + nl.warp()) * 0x85EBCA6B
+    warp = nl.block() * 32 + nl.warp()
 
 
 # An event is kept once in `weight` times, which rises with the block's index and the warp's age.
@@ -43,9 +41,9 @@ def enter():
     predicated=False,
 )
 def draw():
-    age = nl.elapsed()
-    odds = min(nl.u32(rarity * nl.u32((age >> 14) + 1)), 1 << 24)
-    luck = nl.u32((nl.u32(age) ^ seed) * 0x9E3779B1)
+    age = nl.u32(nl.elapsed())
+    odds = nl.u32(min(nl.u32((warp >> 11) + 1) * nl.u32((age >> 14) + 1), 1 << 24))
+    luck = nl.u32((age ^ nl.u32(warp * 0x85EBCA6B)) * 0x9E3779B1)
     weight = odds if (luck * odds) >> 32 == 0 else 0
 
 
