@@ -39,6 +39,8 @@ class BoundSave:
     place: Place
     facts: Facts
     clock: Value
+    #: Whether the probe has it under an `if`. Such a save is expected to be rare.
+    is_conditional: bool = False
 
     def stored_values(self, schema: MapSchema) -> list[Value]:
         """Cycles since the warp started are stored as the reading, and subtracted on the host."""
@@ -89,7 +91,8 @@ class _HookBinder:
                     node.map, args, self._learn(emit.both(site_guard, guard), site_guard, guard)
                 )
                 clock = emit.op("clock", Type.U64)
-                bound.append(BoundSave(save, self._visit.place, self._facts, clock))
+                is_conditional = not isinstance(guard, Const)
+                bound.append(BoundSave(save, self._visit.place, self._facts, clock, is_conditional))
             elif node.result and node.result.home == "state":
                 emit.assign(node.result, args[0], emit.both(updates, guard))
             elif node.name == "wait":

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import ADDRESS, Const, Hook, Node, Probe, Reg, Save, Value
+from neutrino_lab.probes.ir import ADDRESS, TRUE, Const, Hook, Node, Probe, Reg, Save, Value
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes.binding import START_CLOCK, BoundSave, bind
 from neutrino_lab.probes.passes.buffer import Buffer
@@ -134,9 +134,14 @@ class Lowering:
 
         fragments = []
         for saves, at_site in bound:
-            for name in (each.save.map for each in saves):
-                self._writers[name].save(lanes, queues[name])
-                queues[name].pop(0)
+            for each in saves:
+                writer, queue = self._writers[each.save.map], queues[each.save.map]
+                if each.is_conditional:
+                    with emit.rarely(lanes.any(each.save.guard)):
+                        writer.save(self._lanes(lanes.converged), [each])
+                else:
+                    writer.save(lanes, queue)
+                queue.pop(0)
             fragments.append(Fragment(at_site, emit.take()))
         return fragments
 
@@ -146,7 +151,7 @@ class Lowering:
             save.map
             for hook in hooks
             for save in _saves(hook)
-            if (schema := self._writers[save.map].schema).cap is None
+            if (schema := self._writers[save.map].schema).cap is None and save.guard == TRUE
             for field, value in zip(schema.fields, save.args, strict=True)
             if field.per_lane and value == ADDRESS
         }

@@ -128,7 +128,8 @@ class ArrayWriter:
         ]
         starts: list[Value] = [u32(0)]
         for record in (*records, *notes):
-            self._expect(record, first.place)
+            if not (first.is_conditional and self.stream.grows):
+                self._expect(record, first.place)
             starts.append(emit.add(starts[-1], record.cells()))
         each = lanes.count(mask.bits) if self.schema.level == "thread" else u32(1)
         room = self.stream.reserve(
@@ -178,7 +179,8 @@ class ArrayWriter:
         sources, payload, noted = [], [], []
         word = 1 + stamped
         for field, value in zip(self.schema.fields, values, strict=True):
-            shape = facts.shapes.get(value) if self.schema.cap is None else None
+            is_noted = self.schema.cap is None and not bound.is_conditional
+            shape = facts.shapes.get(value) if is_noted else None
             if isinstance(value, Const) and not value.type.is_float:
                 source = Source(Origin.CONSTANT, offset=int(value.value) % (1 << value.type.bits))
             elif value == clock:
