@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from neutrino_lab.engine.instrumenting import instrument
     from neutrino_lab.engine.kernel import Kernel, kernels
+    from neutrino_lab.engine.origins import annotate
     from neutrino_lab.engine.profiling import last, profile
 
 _MODULES = {
+    "annotate": "origins",
     "instrument": "instrumenting",
     "Kernel": "kernel",
     "kernels": "kernel",
@@ -16,7 +18,7 @@ _MODULES = {
     "profile": "profiling",
 }
 
-__all__ = ["Kernel", "instrument", "kernels", "last", "profile"]
+__all__ = ["Kernel", "annotate", "instrument", "kernels", "last", "profile"]
 
 
 def __getattr__(name: str) -> Any:

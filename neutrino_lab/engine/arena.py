@@ -1,9 +1,10 @@
 """The memory that holds records until they are collected, shared by the launches in flight."""
 
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from bisect import bisect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,82 +16,115 @@ from neutrino_lab.probes.layout import CELL_BYTES, MAX_CELLS, BufferPlan, MapLay
 _ALIGNMENT = 256
 #: A launch of unknown size takes this much of the free room, and leaves the rest to later ones.
 _SHARE = 7 / 8
+#: A launch like an earlier one gets this many times what that used, and this share at least.
+_HEADROOM, _LEAST_SHARE = 4, 1 / 16
 #: Beyond this, a warp takes chunks as it needs them: most sites of a large kernel never run.
 _LARGEST_SLAB_CELLS = 160
 
 
 class Memory(Protocol):
-    """Zeroed memory that kernels can write."""
+    """Memory that kernels can write."""
 
     address: int
     nbytes: int
+
+    def claim(self, end: int) -> None:
+        """Zero what lies before `end` and was never claimed."""
 
     def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]: ...
 
     def clear(self, offset: int, nbytes: int) -> None: ...
 
 
-@dataclass(frozen=True)
-class Region:
-    offset: int
-    plan: BufferPlan
+class Demand:
+    """What the maps of a launch need. `plan` has no heap, and `lean` has no spare cells either."""
 
-    @property
-    def end(self) -> int:
-        return self.offset + -(-self.plan.nbytes // _ALIGNMENT) * _ALIGNMENT
+    def __init__(self, layouts: Sequence[MapLayout], warps: int) -> None:
+        self.grows = any(each.grows for each in layouts)
+        tables = tuple(each.table.cells if each.table else 0 for each in layouts)
+
+        def with_slabs_of(most: int) -> BufferPlan:
+            slabs = (min(m.slab_cells, most) if m.grows else m.slab_cells for m in layouts)
+            return BufferPlan(warps, tuple(slabs), tables, 0)
+
+        self.plan, self.lean = with_slabs_of(_LARGEST_SLAB_CELLS), with_slabs_of(1)
+        self.nbytes = self.plan.nbytes
+
+
+class Region(NamedTuple):
+    """It `is_estimate` if it was made smaller than it could be, from what earlier launches used."""
+
+    offset: int
+    end: int
+    plan: BufferPlan
+    is_estimate: bool
 
 
 class Arena:
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
-        self._regions: list[Region] = []
-        self._overdue: set[Region] = set()
-        self._changed = threading.Condition()
+    def __init__(self, memory: Memory, reclaim: Callable[[], object] = lambda: None) -> None:
+        """`reclaim` gives back the regions of the launches that have finished."""
+        self.memory, self._reclaim = memory, reclaim
+        #: The start and end of each free stretch, in order.
+        self._gaps = [(0, memory.nbytes)]
+        self._regions: set[int] = set()
+        self._overdue: set[int] = set()
+        self._lock = threading.Lock()
 
-    def take(self, layouts: Sequence[MapLayout], warps: int) -> Region:
+    def take(self, demand: Demand, expected_bytes: int | None = None) -> Region:
         """Wait for earlier launches to make room, but not for long: they may wait for this one."""
-        slabs = (
-            min(each.slab_cells, _LARGEST_SLAB_CELLS) if each.grows else each.slab_cells
-            for each in layouts
-        )
-        tables = tuple(each.table.cells if each.table else 0 for each in layouts)
-        plan, grows = (
-            BufferPlan(warps, tuple(slabs), tables, 0),
-            any(each.grows for each in layouts),
-        )
-        wanted = max(plan.nbytes, self.memory.nbytes * _SHARE if grows else 0)
-
-        def is_ready() -> bool:
-            return self._largest_gap()[1] >= wanted or self._overdue.issuperset(self._regions)
-
-        with self._changed:
-            if not wait_until(is_ready, self._changed.wait):
-                self._overdue = set(self._regions)
-            offset, room = self._largest_gap()
-            room = min(room, (MAX_CELLS - 1) * CELL_BYTES)
-            if plan.nbytes > room * _SHARE:
-                headers = (1 if each.grows else each.slab_cells for each in layouts)
-                plan = replace(plan, slab_cells=tuple(headers))
-            if plan.nbytes > room:
+        wanted, most = demand.nbytes, int(self.memory.nbytes * _SHARE)
+        if demand.grows:
+            enough = most if expected_bytes is None else _HEADROOM * max(wanted, expected_bytes)
+            wanted = max(wanted, min(most, enough), int(self.memory.nbytes * _LEAST_SHARE))
+        if self._largest_gap()[0] < wanted:
+            self._wait_for(wanted)
+        with self._lock:
+            gap, offset, index = self._largest_gap()
+            room = min(gap, (MAX_CELLS - 1) * CELL_BYTES)
+            plan, nbytes, is_estimate = demand.plan, demand.nbytes, False
+            if demand.grows:
+                share = int(room * _SHARE)
+                if is_estimate := wanted < most and wanted <= room:
+                    share = max(wanted, room // 2)
+                plan = demand.lean if nbytes > share else plan
+                plan = replace(plan, heap_cells=max(0, share - plan.nbytes) // CELL_BYTES)
+                nbytes = plan.nbytes
+            if nbytes > room:
                 raise InstrumentError(
-                    f"Its {warps:,} warps need at least {plan.nbytes:,} bytes for their maps, and "
+                    f"Its {plan.warps:,} warps need at least {nbytes:,} bytes for their maps, and "
                     f"{room:,} are free. Raise --max-bytes."
                 )
-            heap_cells = max(0, int(room * _SHARE) - plan.nbytes) // CELL_BYTES if grows else 0
-            region = Region(offset, replace(plan, heap_cells=heap_cells))
-            self._regions.append(region)
-            return region
+            end = offset + min(gap, -(-nbytes // _ALIGNMENT) * _ALIGNMENT)
+            self._gaps[index] = end, offset + gap
+            self._regions.add(offset)
+        self.memory.claim(end)
+        return Region(offset, end, plan, is_estimate)
 
-    def give_back(self, region: Region) -> None:
-        """The region must be all zero again."""
-        with self._changed:
-            self._regions.remove(region)
-            self._overdue.discard(region)
-            self._changed.notify_all()
+    def give_back(self, neighbours: Iterable[Region]) -> None:
+        """The regions must follow each other, and be all zero again."""
+        regions = list(neighbours)
+        start, end, offsets = regions[0].offset, regions[-1].end, {r.offset for r in regions}
+        with self._lock:
+            self._regions -= offsets
+            self._overdue -= offsets
+            gaps = [gap for gap in self._gaps if gap[0] < gap[1]]
+            first = last = bisect(gaps, (start, end))
+            if first and gaps[first - 1][1] == start:
+                start = gaps[first := first - 1][0]
+            if last < len(gaps) and gaps[last][0] == end:
+                end, last = gaps[last][1], last + 1
+            self._gaps = [*gaps[:first], (start, end), *gaps[last:]]
 
-    def _largest_gap(self) -> tuple[int, int]:
-        regions = sorted(self._regions, key=lambda region: region.offset)
-        starts = [0, *(region.end for region in regions)]
-        ends = [*(region.offset for region in regions), self.memory.nbytes]
-        gaps = ((start, end - start) for start, end in zip(starts, ends, strict=True))
-        return max(gaps, key=lambda gap: gap[1])
+    def _wait_for(self, nbytes: int) -> None:
+        def is_ready() -> bool:
+            self._reclaim()
+            with self._lock:
+                return self._largest_gap()[0] >= nbytes or self._overdue >= self._regions
+
+        if not wait_until(is_ready):
+            with self._lock:
+                self._overdue = set(self._regions)
+
+    def _largest_gap(self) -> tuple[int, int, int]:
+        """Its size, start and index."""
+        return max([(end - start, start, index) for index, (start, end) in enumerate(self._gaps)])

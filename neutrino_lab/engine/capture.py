@@ -1,139 +1,130 @@
 """One run's launches: filter, instrument, budget and collect them, wherever they run."""
 
-import math
-import struct
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from neutrino_lab.engine.arena import Arena, Region
-from neutrino_lab.engine.image import Image
+from neutrino_lab.engine import collecting
+from neutrino_lab.engine.choosing import Chooser
 from neutrino_lab.engine.instrumenting import Instrumented
-from neutrino_lab.engine.ptx.selection import WARP_SIZE
-from neutrino_lab.engine.source_map import source_text
+from neutrino_lab.engine.ledger import Ledger
+from neutrino_lab.engine.options import Options
+from neutrino_lab.engine.origins import Mark, Origins
+from neutrino_lab.engine.series import Grant, Request, Series, kernel_code, likeness
+from neutrino_lab.engine.tickets import Lease, Ticket
 from neutrino_lab.errors import NeutrinoError
-from neutrino_lab.probes import Probe
-from neutrino_lab.probes.layout import CELL_BYTES, CELL_WORDS
-from neutrino_lab.probes.sampling import sampled_blocks
-from neutrino_lab.trace import Launch
-from neutrino_lab.trace.buffers import read_map
-from neutrino_lab.trace.metadata import KernelCode, LaunchInfo, Route
-from neutrino_lab.trace.names import NameFilter
-from neutrino_lab.trace.records import MapRecords
-from neutrino_lab.trace.table import MapTable
+from neutrino_lab.probes.schema import Unit
+from neutrino_lab.trace import Trace
+from neutrino_lab.trace.metadata import AddressSpace, KernelCode, LaunchInfo, Origin, Tensor
 
 
-class Request(Protocol):
-    """A launch that is about to happen. The methods raise `NeutrinoError` with the reason."""
+class _NoOrigins(Origins):
+    """For launches of our own."""
 
-    info: LaunchInfo
+    def __init__(self) -> None:
+        pass
 
-    def prepare(self, probe: Probe, route: Route | None) -> tuple[Image, Instrumented]: ...
+    def mark(self) -> Mark:
+        return Mark(Origin(), "")
 
-    def arena(self, max_bytes: int | None) -> Arena: ...
-
-
-@dataclass(eq=False)
-class Ticket:
-    """A launch on its way into the trace. It is to be probed if it has an `argument`."""
-
-    info: LaunchInfo
-    argument: bytes | None = None
-    code: KernelCode | None = None
-    maps: dict[str, MapRecords | MapTable] = field(default_factory=dict)
-    lease: tuple[Arena, Region, Instrumented] | None = None
+    def tensors(self, arguments: bytes, update: object = None) -> tuple[Tensor, ...]:
+        return ()
 
 
 class Capture:
-    def __init__(
-        self, probe: Probe, names: NameFilter, max_bytes: int | None, route: Route | None
-    ) -> None:
-        self._route = route
-        self._probe, self._names, self._max_bytes = probe, names, max_bytes
-        self._tickets: list[Ticket] = []
+    def __init__(self, options: Options, *, has_origins: bool = False) -> None:
+        """Only one capture at a time can follow the program's origins."""
+        self.options, self.notes = options, list[str]()
+        self.ledger = Ledger(options, partial(_add_once, self.notes))
+        self.chooser, self.origins = Chooser(options), Origins() if has_origins else _NoOrigins()
+        self.start_ns = time.time_ns()
         self._codes: dict[Instrumented, KernelCode] = {}
-        self.notes: list[str] = []
+        fields = [
+            field for m in (options.probe.maps if options.probe else ()) for field in m.fields
+        ]
+        self._records_addresses = any(field.unit is Unit.ADDRESS for field in fields)
 
-    def admit(self, request: Request) -> Ticket:
+    def series(self, request: Request) -> Series:
+        return Series(request, self.options.names.matches(request.info.kernel))
+
+    def admit(self, series: Series, mark: Mark | None = None) -> Ticket:
         """Never raises: a launch that cannot be probed runs as it is."""
-        ticket = Ticket(request.info)
-        self._tickets.append(ticket)
-        if not self._names.matches(request.info.kernel):
-            ticket.info = replace(ticket.info, status="filtered")
+        mark = mark or self.origins.mark()
+        ticket = self.ticket(series, mark, self.chooser.objection(mark) if series.is_chosen else "")
+        self.ledger.tickets.append(ticket)
+        return ticket
+
+    def admit_whole(self, info: LaunchInfo, reason: str) -> Ticket:
+        """A launch whose kernels are known only once they have run. None of them is probed."""
+        mark = self.origins.mark()
+        objection = self.chooser.exclusion(mark)
+        status = "filtered" if objection else "skipped"
+        ticket = Ticket(info, {"origin": mark.origin, "status": status})
+        ticket.details["reason"] = objection or reason
+        self.ledger.tickets.append(ticket)
+        return ticket
+
+    def ticket(self, series: Series, mark: Mark, objection: str) -> Ticket:
+        """A launch that the trace does not list."""
+        details: dict[str, Any] = {"origin": mark.origin}
+        ticket = Ticket(series.request.info, details)
+        if objection or not series.is_chosen:
+            details["status"], details["reason"] = "filtered", objection
             return ticket
         try:
-            self._grant(request, ticket)
+            self._lease(series, ticket)
         except Exception as error:
+            ticket.info = series.request.info
             self.abandon(ticket, explain(error))
         return ticket
 
     def abandon(self, ticket: Ticket, reason: str) -> None:
         """List a launch as skipped, where no probed kernel ran."""
-        if ticket.lease:
-            arena, region, _ = ticket.lease
-            arena.give_back(region)
-        self.lose(ticket, reason)
+        if lease := ticket.lease:
+            lease.grant.arena.give_back([lease.region])
+        ticket.skip(reason)
 
-    def lose(self, ticket: Ticket, reason: str) -> None:
-        """List a launch as skipped. Its region may hold records, so it is not used again."""
-        ticket.info = replace(ticket.info, status="skipped", route=None, reason=reason, sample=1)
-        ticket.argument = ticket.lease = None
+    def collect(self, tickets: Iterable[Ticket]) -> None:
+        """Take the records of launches that have finished."""
+        for run in collecting.neighbourhoods(tickets):
+            nbytes = collecting.collect(run, only_size=self.options.memusage)
+            self.ledger.hold([ticket for ticket, _ in run], nbytes)
 
-    def collect(self, ticket: Ticket) -> None:
-        """Take the records of a launch that has finished."""
-        assert ticket.lease
-        arena, region, built = ticket.lease
-        plan, memory = region.plan, arena.memory
-        control, grows = region.offset + plan.tally_bytes, any(m.grows for m in built.layouts)
-        taken = int(memory.read(control, 8).view(np.uint64)[0]) if grows else 0
-        nbytes = (plan.heap_start + min(taken, plan.heap_cells)) * CELL_BYTES
-        cells = memory.read(control, nbytes).view(np.uint32).reshape(-1, CELL_WORDS)
-        tallies = None
-        if taken > plan.heap_cells or any(layout.may_exceed_cap for layout in built.layouts):
-            row = len(built.layouts) + 1
-            tallies = memory.read(region.offset, 8 * row * plan.warps).view(np.int64)
-            tallies = tallies.reshape(plan.warps, row)
-        blocks = _recorded_blocks(ticket.info)
-        ticket.maps = {
-            layout.schema.name: read_map(
-                layout, blocks, plan, index, cells, None if tallies is None else tallies[:, index]
-            )
-            for index, layout in enumerate(built.layouts)
-        }
-        memory.clear(region.offset, plan.tally_bytes + nbytes)
-        ticket.lease = None
-        arena.give_back(region)
+    def finish(self, ticket: Ticket, **timing: Any) -> None:
+        """For a launch that ran to its end on the caller's thread."""
+        self.collect([ticket] if ticket.lease else [])
+        ticket.timings = [timing]
+        self.ledger.commit()
 
-    def launches(self) -> list[Launch]:
-        return [self._launch(ticket) for ticket in self._tickets]
+    def note(self, text: str) -> None:
+        _add_once(self.notes, text)
 
-    def _launch(self, ticket: Ticket) -> Launch:
-        if ticket.maps:
-            return Launch(ticket.info, ticket.code, ticket.maps, self._probe.sources)
-        if ticket.lease:
-            reason = "It was still running when the cell stopped, so its records are lost."
-            return Launch(
-                replace(ticket.info, status="skipped", route=None, reason=reason, sample=1)
-            )
-        return Launch(ticket.info)
+    def close(self, trace: Trace) -> None:
+        self.notes += self.origins.close() + self.chooser.notes()
+        self.notes += _size_notes(self.ledger.tickets) if self.options.memusage else []
+        trace.all_launches += self.ledger.close(list(self.notes))
+        trace.notes += self.notes
 
-    def _grant(self, request: Request, ticket: Ticket) -> None:
-        image, built = request.prepare(self._probe, self._route)
+    def _lease(self, series: Series, ticket: Ticket) -> None:
+        request = series.request
+        grant = series.grant = series.grant or self._grant(request)
+        if self._records_addresses:
+            ticket.details["address_space"] = AddressSpace((), request.allocations())
+            ticket.name_tensors(self.origins.tensors(request.arguments(), ticket.name_tensors))
+        kind = likeness(request.arguments()) if grant.demand.grows else 0
+        region = grant.arena.take(grant.demand, grant.used_bytes.get(kind))
+        ticket.info, ticket.grant, ticket.lease = grant.info, grant, Lease(grant, region, kind)
+        ticket.argument = grant.argument(region)
+
+    def _grant(self, request: Request) -> Grant:
+        options = self.options
+        assert options.probe
+        image, built = request.prepare(options.probe, options.route)
         if built not in self._codes:
-            self._codes[built] = _code(image, built)
-        info, arena = (
-            replace(ticket.info, sample=self._probe.focus.sample),
-            request.arena(self._max_bytes),
-        )
-        warps_per_block = -(-math.prod(info.block_dim or ()) // WARP_SIZE)
-        region = arena.take(built.layouts, _recorded_blocks(info) * warps_per_block)
-        tallies, words = arena.memory.address + region.offset, region.plan.arguments()
-        control = tallies + region.plan.tally_bytes
-        ticket.argument = struct.pack(f"<2Q{len(words)}I", control, tallies, *words)
-        ticket.code, ticket.lease = self._codes[built], (arena, region, built)
-        reason = " ".join(built.omissions)
-        ticket.info = replace(info, status="probed", route=built.route, reason=reason)
+            self._codes[built] = kernel_code(image, built)
+        arena = request.arena(options.max_bytes)
+        return Grant(request.info, options.probe, built, self._codes[built], arena)
 
 
 def explain(error: Exception) -> str:
@@ -146,15 +137,17 @@ def explain(error: Exception) -> str:
     return f"neutrino_lab failed on it ({type(error).__name__}: {error}). Please report this."
 
 
-def _recorded_blocks(info: LaunchInfo) -> int:
-    blocks = math.prod(info.grid_dim or ())
-    return blocks if info.sample == 1 else len(sampled_blocks(blocks, info.sample))
+def _add_once(notes: list[str], text: str) -> None:
+    if text not in notes:
+        notes.append(text)
 
 
-def _code(image: Image, built: Instrumented) -> KernelCode:
-    sources = {file: text for file in built.files if (text := source_text(image, file))}
-    extra = None if built.route == "cpu" else built.extra_registers
-    registers = None if extra is None else built.registers - extra
-    return KernelCode(
-        built.original or image.ptx, sources, built.sites, registers, extra, built.regions
-    )
+def _size_notes(tickets: list[Ticket]) -> list[str]:
+    sizes = [(t.details["map_bytes"], t.info.kernel) for t in tickets if "map_bytes" in t.details]
+    if not sizes:
+        return []
+    total, (most, kernel) = sum(nbytes for nbytes, _ in sizes), max(sizes)
+    return [
+        f"The maps took {total:,} bytes in all, and were not kept. The largest launch took "
+        f"{most:,}, and was of {kernel}."
+    ]

@@ -1,8 +1,9 @@
 """`profile`: capture the launches of a block of code."""
 
-import re
+import os
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
 
@@ -10,13 +11,13 @@ from neutrino_lab.engine import interrupts
 from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.attachment import Attachment, attach
 from neutrino_lab.engine.instrumenting import check_route
-from neutrino_lab.errors import NeutrinoError, TraceError
-from neutrino_lab.probes import ProbeLike, load_probe
+from neutrino_lab.engine.options import Options, check_number, check_path, parse_bytes, parse_ranges
+from neutrino_lab.errors import NeutrinoError, ProbeError, TraceError
+from neutrino_lab.probes import Probe, ProbeLike, load_probe
 from neutrino_lab.probes.focus import Focus
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.names import NameFilter
 
-_PREFIXES = "kmgt"
 _running = threading.Lock()
 _capture: Capture | None = None
 _last: Trace | None = None
@@ -31,11 +32,23 @@ class profile:
     ----------
     probe
         The name of a built-in probe, the path of a probe file, a `Probe`, or a list of those.
+        With `"none"`, launches are only timed.
     kernel, exclude
         Keep or drop kernels whose name holds this text, or matches `re:PATTERN`.
+    range
+        Probe only within the `annotate` or NVTX range that has this name, or matches `re:PATTERN`.
+    skip, count
+        Of the launches so chosen, leave out the first `skip`, and probe at most `count`.
     max_bytes
         The device memory for records, such as `"500MB"`. The default is an eighth of what is
         free, and at most 2 GiB. Records that do not fit are counted as dropped.
+    max_host_bytes
+        The host memory for records. The rest go to a temporary folder. The default is a quarter
+        of the memory that the machine, or its container, has free.
+    memusage
+        Report the size of each launch's maps, as `map_bytes`, and keep no records.
+    save
+        A path at which launches are saved as they come, in place of an older trace.
     sample
         Record only one block in this many.
     lines, exclude_lines
@@ -51,11 +64,17 @@ class profile:
 
     def __init__(
         self,
-        probe: ProbeLike | Sequence[ProbeLike] = "dmat",
+        probe: ProbeLike | Sequence[ProbeLike] = "overview",
         *,
         kernel: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] | None = None,
+        range: str | Sequence[str] | None = None,
+        skip: int = 0,
+        count: int | None = None,
         max_bytes: int | str | None = None,
+        max_host_bytes: int | str | None = None,
+        memusage: bool = False,
+        save: str | os.PathLike[str] | None = None,
         sample: int | None = None,
         lines: str | Sequence[str] | None = None,
         exclude_lines: str | Sequence[str] | None = None,
@@ -64,13 +83,18 @@ class profile:
         route: str | None = None,
         callback: Callable[[Launch], object] | None = None,
     ) -> None:
-        budget = None if max_bytes is None else _parse_bytes(max_bytes)
         focus = Focus.parse(sample, lines, exclude_lines, region, exclude_region)
-        self._settings = (
-            replace(load_probe(probe), focus=focus),
+        self._options = Options(
+            _load(probe, focus),
             NameFilter(kernel, exclude),
-            budget,
+            parse_ranges(range),
+            check_number("skip", skip, 0),
+            None if count is None else check_number("count", count, 1),
             check_route(route),
+            parse_bytes("max_bytes", max_bytes),
+            parse_bytes("max_host_bytes", max_host_bytes),
+            bool(memusage),
+            check_path(save),
         )
         if not (callback is None or callable(callback)):
             raise NeutrinoError(f"callback must be a function of a Launch, and not {callback!r}.")
@@ -84,8 +108,9 @@ class profile:
         if not _running.acquire(blocking=False):
             self._shield.lower()
             raise NeutrinoError("A profile is already running. Give one of them both probes.")
-        self._trace, _capture = Trace(), Capture(*self._settings)
+        self._trace = Trace()
         try:
+            _capture = self._new_capture()
             self._attachment = attach(_capture)
             if interrupts.is_pending():
                 raise KeyboardInterrupt
@@ -100,21 +125,24 @@ class profile:
     ) -> None:
         global _capture, _last
         capture, _capture = _capture, None
-        assert capture
         trace, attachment, self._attachment = vars(self).pop("_trace"), self._attachment, None
         try:
-            if attachment:
-                attachment.close(in_a_hurry=error is not None)
+            with ExitStack() as afterwards:
+                if capture:
+                    _last = trace
+                    afterwards.callback(capture.close, trace)
+                if attachment:
+                    attachment.close(in_a_hurry=error is not None)
         finally:
-            trace.all_launches += capture.launches()
-            trace.notes += capture.notes
-            _last = trace
             _running.release()
             self._shield.lower()
             interrupts.resume()
         if self._callback and error is None:
             for launch in trace:
                 self._callback(launch)
+
+    def _new_capture(self) -> Capture:
+        return Capture(self._options, has_origins=True)
 
 
 def last() -> Trace:
@@ -128,14 +156,12 @@ def running_capture() -> Capture | None:
     return _capture
 
 
-def _parse_bytes(size: int | str) -> int:
-    number = r"\d[\d_]*\.?\d*(?:e\+?\d+)?"
-    match = re.fullmatch(rf"({number})\s*(?:([{_PREFIXES}])(i?))?b?", str(size).strip().lower())
-    if match:
-        power = _PREFIXES.index(match[2]) + 1 if match[2] else 0
-        nbytes = float(match[1].replace("_", "")) * (1024 if match[3] else 1000) ** power
-        if 1024 <= nbytes < 1 << 60:
-            return int(nbytes)
-    raise NeutrinoError(
-        f"max_bytes must be a size of at least 1KiB, such as 500MB or 2GiB, and not {size!r}."
-    )
+def _load(probe: ProbeLike | Sequence[ProbeLike], focus: Focus) -> Probe | None:
+    probes = list(probe) if isinstance(probe, list | tuple) else [probe]
+    if probes and all(each == "none" for each in probes):
+        return None
+    if "none" in probes:
+        raise ProbeError(
+            "The probe 'none' times launches unprobed. Give it alone, or leave it out."
+        )
+    return replace(load_probe(probe), focus=focus)

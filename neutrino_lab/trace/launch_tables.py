@@ -30,6 +30,7 @@ _WHERE_KNOWN: dict[str, tuple[str, str, Any]] = {
     "host": ("str", "info.host", ""),
     "activity": ("str", "info.activity", "kernel"),
     "nbytes": ("Int64", "info.nbytes", None),
+    "map_bytes": ("Int64", "info.map_bytes", None),
     "start_us": ("float64", "info.start_us", None),
     "hook_us": ("float64", "info.hook_us", 0),
     "operator": ("str", "info.origin.operator", ""),

@@ -62,8 +62,9 @@ class KernelCode:
 class Variant:
     """What tells the compiled forms of one kernel apart. All of it describes the original.
 
-    `code_hash` digests its code. `local_bytes` is each thread's stack frame, which holds its
-    spills. `settings` are the compiler's, such as Triton's constants, warps and stages.
+    `code_hash` digests its code, or is empty where that was not read. `local_bytes` is each
+    thread's stack frame, which holds its spills.
+    `settings` are the compiler's, such as Triton's constants, warps and stages.
     """
 
     code_hash: str
@@ -111,7 +112,8 @@ class Origin:
 class AddressSpace:
     """The memory at a launch whose probes record addresses.
 
-    `allocations` holds the start and size of each piece that the kernel may touch, in order.
+    `allocations` holds the start and size of each piece that the kernel may touch, in order. A
+    GPU's driver cannot list them, so there they cover all but what is known to be unallocated.
     """
 
     tensors: tuple[Tensor, ...] = ()
@@ -129,7 +131,8 @@ class LaunchInfo:
 
     `shared_bytes` is the dynamic part. `resident_blocks` is how many blocks the driver fits on an
     SM: of the original, and with the probe. `start_us` counts from the start of the run, and
-    `hook_us` is how long the hook held the launch up. A copy or a memset has `nbytes`.
+    `hook_us` is how long the hook held the launch up. A copy or a memset has `nbytes`. A launch
+    whose maps were only measured has `map_bytes`.
     """
 
     kernel: str
@@ -153,5 +156,6 @@ class LaunchInfo:
     variant: Variant | None = None
     origin: Origin = Origin()
     address_space: AddressSpace = AddressSpace()
+    map_bytes: int | None = None
     rank: int | None = None
     host: str = ""

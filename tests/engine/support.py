@@ -13,8 +13,13 @@ def probed(launch, *args, probe="dmat", **options):
     """The one launch that `launch(*args)` makes, which must have been probed."""
     with lab.profile(probe, **options) as trace:
         launch(*args)
-    assert trace.launches.status.tolist() == ["probed"], trace
+    assert statuses(trace) == ["probed"], trace
     return trace[0]
+
+
+def statuses(trace):
+    """Of its kernels, without its copies and memsets."""
+    return [launch.status for launch in trace.all_launches if launch.activity == "kernel"]
 
 
 def counts(launch):

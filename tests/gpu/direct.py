@@ -13,10 +13,11 @@ from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.device_memory import DeviceMemory
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import instrument
+from neutrino_lab.engine.options import Options
 from neutrino_lab.engine.ptx import assembler
+from neutrino_lab.engine.series import Request
 from neutrino_lab.probes import load_probe
 from neutrino_lab.trace.metadata import LaunchInfo
-from neutrino_lab.trace.names import NameFilter
 from tests.engine.support import total_bytes
 from tests.engine.test_truth import CASES, LAUNCHES
 from tests.gpu import support
@@ -25,7 +26,7 @@ driver = support.start()
 device = driver.device(0)
 
 
-class Request:
+class Direct(Request):
     def __init__(self, cubin, kernel, grid, block):
         self.cubin, self.info = cubin, LaunchInfo(kernel, grid, block, 0, device, 0, "skipped")
 
@@ -39,15 +40,15 @@ class Request:
 
 def run(cubin, kernel, grid, block, values, moved_bytes):
     for probe in ("block_sched", "gmem_bytes", "dmat"):
-        capture = Capture(load_probe(probe), NameFilter(None, None), None, "sass")
-        ticket = capture.admit(request := Request(cubin, kernel, grid, block))
-        assert ticket.argument, ticket.info.reason
+        capture = Capture(Options(load_probe(probe), route="sass"))
+        ticket = capture.admit(capture.series(request := Direct(cubin, kernel, grid, block)))
+        assert ticket.argument, ticket.details
         module = driver.cuModuleLoadData(request.built.binary)
         function = driver.handle("cuModuleGetFunction", module, kernel.encode())
         driver.launch(function, grid, block, 0, 0, [*values, ticket.argument])
         driver.cuCtxSynchronize()
-        capture.collect(ticket)
-        (launch,) = capture.launches()
+        capture.finish(ticket)
+        (launch,) = capture.ledger.close([])
         assert launch.warps(probe).event_count.sum() >= math.prod(grid)
     assert sum(total_bytes(launch)) == moved_bytes
 

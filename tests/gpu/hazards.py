@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 import neutrino_lab as lab
-from tests.engine.support import basic_blocks
+from tests.engine import support
 from tests.gpu.support import INCREMENT, launch, load, pointers, read, start, zeros
 
 SPIN = INCREMENT + 'extern "C" __global__ void spin(volatile int* flag) { while (!*flag) {} }'
@@ -22,7 +22,7 @@ SPIN = INCREMENT + 'extern "C" __global__ void spin(volatile int* flag) { while 
 
 def statuses(trace):
     print(trace)
-    return trace.launches.status.tolist()
+    return support.statuses(trace)
 
 
 def _spinning(before):
@@ -215,7 +215,7 @@ def a_warp_specialised_kernel():
 
     # Four warps of each block run a loop's body once for each step. Only the polls vary.
     counted = found.records("inst_count").set_index("site").warp_instructions
-    bodies = basic_blocks(found.code.assembly)
+    bodies = support.basic_blocks(found.code.assembly)
     for opcode in ("wgmma.mma_async", "cp.async.bulk.tensor.2d.shared"):
         ((line, body),) = [pair for pair in bodies.items() if opcode in "".join(pair[1])]
         (site,) = found.sites.query(f"opcode == 'basic_block' and assembly_line == {line}").index

@@ -7,7 +7,7 @@ import pytest
 
 import neutrino_lab as lab
 from benchmarks import triton_baseline as baseline
-from tests.engine.support import counts, probed, total_bytes
+from tests.engine.support import counts, probed, statuses, total_bytes
 from tests.gpu import support
 from tests.gpu.support import INCREMENT
 
@@ -74,7 +74,7 @@ def test_a_compiled_function_rounds_as_before(torch, probe):
     plain = function(*inputs)
     with lab.profile(probe) as trace:
         results = function(*inputs)
-    assert set(trace.launches.status) == {"probed"}, trace
+    assert set(statuses(trace)) == {"probed"}, trace
     assert all(map(torch.equal, results, plain))
     assert not torch.equal(plain[0], inputs[0] * inputs[1] - inputs[2])
 

@@ -4,24 +4,26 @@ import ctypes
 import itertools
 import struct
 import threading
+import time
 from contextlib import contextmanager
 
-RECORD_BYTES = 96
+RECORD_BYTES = 216
 
 
 class FakeCupti:
     def __init__(self):
         self.callback, self.enabled, self.is_timing = None, set(), False
         self.held_by_another_tool, self.finalized = False, 0
-        self.on_start = lambda: None
+        self.on_start, self.graph_numbers, self._names = lambda: None, {}, {}
         self._has_started, self._records = False, []
         self._numbers, self._thread = itertools.count(1), threading.local()
 
     @contextmanager
     def call(self, number, name, arguments, context):
-        """Yields the correlation number and the status. CUPTI reports no nested calls."""
-        status, correlation = ctypes.c_int(0), next(self._numbers)
-        is_reported = number in self.enabled and not getattr(self._thread, "is_inside", False)
+        """Yields the correlation number and the status. A nested call shares the outer's number."""
+        outer = getattr(self._thread, "correlation", None)
+        status, correlation = ctypes.c_int(0), outer or next(self._numbers)
+        is_reported = number in self.enabled
         text = ctypes.create_string_buffer(name.encode())
         addresses = map(ctypes.addressof, (text, arguments, status))
         data = ctypes.create_string_buffer(
@@ -30,11 +32,11 @@ class FakeCupti:
 
         def report(is_exit):
             if is_reported and (callback := self.callback):
-                data[0], self._thread.is_inside = is_exit, True
+                data[0], self._thread.correlation = is_exit, correlation
                 try:
                     callback(None, 1, number, ctypes.addressof(data))
                 finally:
-                    self._thread.is_inside = False
+                    self._thread.correlation = outer
 
         report(0)
         try:
@@ -42,9 +44,24 @@ class FakeCupti:
         finally:
             report(1)
 
-    def time_kernel(self, correlation, nanoseconds):
+    def time_kernel(self, correlation, name, shape):
+        """A kernel takes a microsecond for each block. Offsets are those of cupti_activity.h."""
+        text = self._names.setdefault(name, ctypes.create_string_buffer(name.encode()))
+        fields = {52: ("6I", *shape[:6]), 80: ("I", shape[6]), 92: ("I", correlation)}
+        self._record(10, 1000 * shape[0], fields | {104: ("Q", ctypes.addressof(text))})
+
+    def time_transfer(self, correlation, direction, nbytes):
+        """A memset has no direction."""
+        fields = {4: ("B", direction or 0), 8: ("Q", nbytes), 44: ("I", correlation)}
+        self._record(1 if direction else 2, 500, fields)
+
+    def _record(self, kind, nanoseconds, fields):
+        record, start = bytearray(RECORD_BYTES), time.time_ns()
+        fields |= {0: ("I", kind), 16: ("2Q", start, start + nanoseconds)}
+        for offset, (layout, *values) in fields.items():
+            struct.pack_into(f"<{layout}", record, offset, *values)
         if self.is_timing:
-            self._records.append(struct.pack("<I12xQQ60xI", 10, 5, 5 + nanoseconds, correlation))
+            self._records.append(record)
 
     def cuptiSubscribe(self, _subscriber, callback, _data):
         if self.callback or self.held_by_another_tool:
@@ -62,8 +79,11 @@ class FakeCupti:
         self.held_by_another_tool, self._has_started = False, False
         self.finalized += 1
 
-    def cuptiEnableCallback(self, _on, _subscriber, _domain, number):
-        self.enabled.add(number)
+    def cuptiEnableCallback(self, on, _subscriber, _domain, number):
+        self.enabled = self.enabled | {number} if on else self.enabled - {number}
+
+    def cuptiGetGraphExecId(self, executable, number):
+        number._obj.value = self.graph_numbers[executable.value]
 
     def cuptiActivityRegisterTimestampCallback(self, now):
         assert ctypes.CFUNCTYPE(ctypes.c_uint64)(now.value)() > 10**18
@@ -81,7 +101,7 @@ class FakeCupti:
 
     def cuptiActivityFlushAll(self, _flags):
         while self._records:
-            data, self._records = b"".join(self._records[:3]), self._records[3:]
+            data = b"".join(self._records.pop(0) for _ in self._records[:3])
             buffer, size, count = (ctypes.c_uint64() for _ in range(3))
             self._request(buffer, size, count)
             ctypes.memmove(buffer.value, data, len(data))

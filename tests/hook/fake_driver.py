@@ -74,7 +74,7 @@ class FakeDriver:
         self.cupti, self.capability = cupti, {0: 80, 1: 90}
         self.busy, self.hangs, self.ran, self.capturing = False, [], [], set()
         self.free_bytes, self.honours_substitutes, self.fails_launches = 1 << 30, True, False
-        self.modules, self.allocations, self.events = {}, {}, {}
+        self.modules, self.allocations, self.events, self.pinned = {}, {}, {}, set()
         self._functions, self._memory, self._handles = {}, cpu.Memory(), itertools.count(1000)
         self._thread, self._executor = threading.local(), threading.Lock()
         cupti.on_start = lambda: self._block("starting CUPTI")
@@ -111,7 +111,7 @@ class FakeDriver:
     cuCtxGetDevice = api(lambda self: self._contexts[-1] - 100)
     cuCtxGetId = api(lambda self, context: context)
     cuThreadExchangeStreamCaptureMode = api(lambda self, mode: mode)
-    cuStreamCreate = cuEventCreate = api(lambda self, flags: next(self._handles))
+    cuStreamCreate = api(lambda self, flags: next(self._handles))
     cuStreamIsCapturing = api(lambda self, stream: int(stream in self.capturing))
     cuEventRecord = api(lambda self, event, stream: self.events.update({event: stream}))
     cuEventDestroy = api(lambda self, event: self.events.__delitem__(event))
@@ -127,6 +127,11 @@ class FakeDriver:
             "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS,
             "CLOCK_RATE": 1_000_000,
         }.get(attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
+
+    @api
+    def cuEventCreate(self, flags):
+        self.events[event := next(self._handles)] = None
+        return event
 
     @api
     def cuCtxRecordEvent(self, context, event):
@@ -155,19 +160,46 @@ class FakeDriver:
         del self.allocations[address]
 
     def _bytes(self, address, nbytes):
-        start = max(start for start in self.allocations if start <= address)
+        start = max(start for start in list(self.allocations) if start <= address)
         assert address + nbytes <= start + len(self.allocations[start])
         return self.allocations[start][address - start :][:nbytes]
 
     @api
+    def cuMemGetAddressRange(self, address):
+        for start, data in list(self.allocations.items()):
+            if 0 <= address - start < len(data):
+                return start, len(data)
+        raise Failure("NOT_FOUND")
+
+    @api
+    def cuPointerGetAttribute(self, attribute, address):
+        return 1 if address in self.pinned else 2
+
+    def _transfer(self, number, direction, nbytes, stream=0):
+        arguments = (ctypes.c_uint64 * 4)(0, 0, nbytes, stream or 0)
+        with self.cupti.call(number, "transfer", arguments, self._contexts[-1]) as (correlation, _):
+            if nbytes and stream not in self.capturing:
+                self.cupti.time_transfer(correlation, direction, nbytes)
+
+    @api
     def cuMemsetD8Async(self, address, value, nbytes, stream):
+        self._transfer(216, None, nbytes, stream)
         data = self._bytes(address, nbytes)
         data[np.flatnonzero(data != value)] = value
 
-    cuMemsetD32 = api(lambda self, to, value, count: self._bytes(to, 4 * count).fill(value))
+    @api
+    def cuMemsetD32(self, address, value, count):
+        self._transfer(251, None, 4 * count)
+        self._bytes(address, 4 * count).view(np.uint32).fill(value)
+
+    @api
+    def cuMemcpyDtoDAsync(self, to, source, nbytes, stream):
+        self._transfer(281, 8, nbytes, stream)
+        self._bytes(to, nbytes)[:] = self._bytes(source, nbytes)
 
     @api
     def cuMemcpyDtoH(self, host, address, nbytes, stream=None):
+        self._transfer(278 if stream is None else 279, 2, nbytes, stream)
         data = self._bytes(address, nbytes) if address in self or nbytes > 4 else self._variable
         ctypes.memmove(host, data.ctypes.data, nbytes)
 
@@ -178,6 +210,7 @@ class FakeDriver:
 
     @api
     def cuMemcpyHtoD(self, address, host, nbytes):
+        self._transfer(276, 1, nbytes)
         ctypes.memmove(self._bytes(address, nbytes).ctypes.data, host, nbytes)
 
     @api
@@ -203,7 +236,8 @@ class FakeDriver:
     @api
     def cuModuleUnload(self, module):
         self._block("unloading")
-        del self.modules[module]
+        with self.cupti.call(22, "cuModuleUnload", ctypes.c_uint64(module), self._contexts[-1]):
+            del self.modules[module]
 
     @api
     def cuModuleGetFunction(self, module, name):
@@ -237,7 +271,9 @@ class FakeDriver:
     @api
     def cuFuncSetAttribute(self, function, attribute, value):
         name = attribute.name.removeprefix("CU_FUNC_ATTRIBUTE_")
-        self._functions[function].attributes[name] = value
+        arguments = ctypes.create_string_buffer(struct.pack("<Qii", function, attribute, value))
+        with self.cupti.call(481, "cuFuncSetAttribute", arguments, self._contexts[-1]):
+            self._functions[function].attributes[name] = value
 
     @api
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared_bytes):
@@ -250,7 +286,7 @@ class FakeDriver:
     def launch_graph(self):
         arguments = (ctypes.c_uint64 * 2)(1, 0)
         with self.cupti.call(514, "cuGraphLaunch", arguments, 100) as (correlation, _):
-            self.cupti.time_kernel(correlation, 7000)
+            self.cupti.time_kernel(correlation, "inner", (7, 1, 1, 32, 1, 1, 0))
 
     @api
     def cuLaunchKernel(self, function, *args):
@@ -288,7 +324,7 @@ class FakeDriver:
                 raise Failure("INVALID_VALUE")
             if stream not in self.capturing:
                 self._run(function, shape, params, extra)
-                self.cupti.time_kernel(correlation, 1000 * shape[0])
+                self.cupti.time_kernel(correlation, function.name, shape)
 
     def _run(self, function, shape, params, extra):
         layout = function.parameters

@@ -1,31 +1,35 @@
 """The end of a cell while the GPU is still at work."""
 
-from collections import Counter
-
 import pytest
 
 import neutrino_lab as lab
+from neutrino_lab.engine.cuda import collector
+from neutrino_lab.engine.interrupts import wait_until
 from tests.gpu.support import INCREMENT, launch, load, zeros
 from tests.hook.fake_driver import Status
 
 
 def test_a_failed_cell_does_not_wait_for_each_queued_launch(gpu, monkeypatch):
-    (increment,), values, queries = load(INCREMENT, "increment"), zeros(32), Counter()
+    (increment,), values, waited = load(INCREMENT, "increment"), zeros(32), []
     query = gpu.cuEventQuery
 
     def never_done_on_stream_7(event):
         if gpu.events[event] != 7:
             return query(event)
-        queries[event] += 1
         return (Status.CUDA_ERROR_NOT_READY,)
 
+    def wait(is_done, seconds):
+        waited.append(seconds)
+        return wait_until(is_done, seconds=seconds)
+
+    monkeypatch.setattr(collector, "wait_until", wait)
     monkeypatch.setattr(gpu, "cuEventQuery", never_done_on_stream_7)
     with pytest.raises(ZeroDivisionError), lab.profile("block_sched") as trace:  # noqa: PT012
         for _ in range(5):
             launch(increment, 1, 32, values, stream=7)
         raise ZeroDivisionError
     assert trace.launches.reason.str.contains("still running").tolist() == [True] * 5
-    assert list(queries.values())[1:] == [1] * 4
+    assert waited == [None]
     assert not gpu.events
 
 

@@ -130,7 +130,6 @@ def test_ptx_is_known_only_if_a_cell_saw_it_loaded(gpu):
     assert (read(values, 32) == 19).all()
 
 
-@pytest.mark.xfail(strict=True, reason="a cubin first met without PTX stays on the SASS route")
 def test_loading_the_same_ptx_again_in_a_cell_makes_it_known(gpu):
     source, values = INCREMENT.replace("+= 1", "+= 11"), zeros(32)
     skipped(launch, *load(source, "increment", as_ptx=True), 1, 32, values, route="ptx")
@@ -204,9 +203,9 @@ def test_graphs_are_listed_and_captures_stay_valid(gpu, increment):
         gpu.set_capturing(7, False)
         gpu.launch_graph()
         launch(increment, 1, 32, values)
-    assert trace.launches.status.tolist() == ["skipped"] * 3 + ["probed"]
-    assert trace.launches.reason.str.contains("graph").tolist() == [True] * 3 + [False]
-    assert trace.launches.duration_us[2] == 7
+    assert trace.launches.status.tolist() == ["skipped"] * 2 + ["probed"]
+    assert trace.launches.reason.str.contains("graph").tolist() == [True] * 2 + [False]
+    assert trace.launches.duration_us[1] == 7
 
 
 def test_a_busy_gpu_is_never_waited_for(gpu, increment):

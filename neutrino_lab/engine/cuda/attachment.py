@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from dataclasses import replace
 
 from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda import cupti
@@ -13,9 +12,9 @@ from neutrino_lab.engine.cuda.driver import Driver, DriverError, NoGpu
 from neutrino_lab.engine.cuda.hook import Hook
 from neutrino_lab.errors import SetupError
 
-_NOT_HOOKED = (
-    "No launch was seen: CUPTI can start only while the GPU is idle and no graph is being "
-    "captured. Synchronise before the cell, or run an empty %%neutrino cell earlier."
+TOO_BUSY = (
+    "CUPTI can start only while the GPU is idle and no graph is being captured. "
+    "Synchronise before the cell, or run an empty %%neutrino cell earlier."
 )
 _OTHER_TOOLS = ("CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_", "NV_SANITIZER_", "NSYS_PROFILING_")
 #: Contexts that were too busy to release their resources when their run ended.
@@ -34,15 +33,24 @@ class Attachment:
             hook.collector.finish(in_a_hurry=in_a_hurry)
             # Unprobed kernels must also finish, for their times.
             _leftovers.extend(hook.contexts.values())
-            idle = [] if hook.graph_captures else self._take_idle_contexts()
+            idle = [] if hook.loader.graph_captures else self._take_idle_contexts()
         finally:
-            _stop(hook)
-            durations = self._library.unsubscribe()
-        for number, ticket in hook.tickets.items():
-            ticket.info = replace(ticket.info, duration_us=durations.get(number))
-        for context in idle:
+            self.detach()
+        for context in {*hook.contexts.values(), *idle}:
             with contextlib.suppress(DriverError), self._driver.using(context.handle):
-                context.release()
+                context.destroy_events()
+                if context in idle:
+                    context.release()
+
+    def detach(self) -> None:
+        hook = self._hook
+        hook.collector.stop()
+        hook.loader.images.memory.close()
+        if hook in self._library.listeners:
+            try:
+                hook.timeline.update(stop=True)
+            finally:
+                self._library.unsubscribe(hook)
 
     def _take_idle_contexts(self) -> list[Context]:
         idle, current = [], self._hook.contexts.values()
@@ -69,36 +77,42 @@ def attach(capture: Capture) -> Attachment | None:
     except NoGpu as error:
         capture.notes.append(f"{error} Only lab.Kernel launches are probed, on the CPU executor.")
         return None
+    library = cupti.load()
+    hook = Hook(driver, library, capture, int(_torch_is_capturing()))
+    attachment = Attachment(driver, library, hook)
+    try:
+        if subscribe(driver, library, hook):
+            library.start_timing()
+            return attachment
+    except BaseException:
+        attachment.detach()
+        raise
+    attachment.detach()
+    capture.notes.append(f"No launch was seen: {TOO_BUSY}")
+    return None
+
+
+def subscribe(driver: Driver, library: cupti.Cupti, listener: cupti.Listener) -> bool:
+    """Returns false if CUPTI would have to start, and the GPU is too busy for that."""
     if tool := _running_profiler():
         raise _taken(tool)
-    library, is_capturing = cupti.load(), _torch_is_capturing()
-    hook = Hook(driver, capture, graph_captures=int(is_capturing))
 
     def can_start() -> bool:
-        return not is_capturing and all(_is_idle(driver, each) for each in driver.active_contexts())
+        contexts = driver.active_contexts()
+        return not _torch_is_capturing() and all(_is_idle(driver, each) for each in contexts)
 
-    is_subscribed = False
-    try:
-        if library.has_started or can_start():
-            is_subscribed = library.subscribe(hook, hook.handlers)
-            # Once torch.profiler has run, it keeps the subscription.
-            if not is_subscribed and "torch" not in sys.modules:
-                raise _taken("Another tool")
-            if not is_subscribed and can_start():
-                library.restart()
-                if not (is_subscribed := library.subscribe(hook, hook.handlers)):
-                    raise _taken("Another tool")
-    finally:
-        if not is_subscribed:
-            _stop(hook)
-    if not is_subscribed:
-        capture.notes.append(_NOT_HOOKED)
-    return Attachment(driver, library, hook) if is_subscribed else None
-
-
-def _stop(hook: Hook) -> None:
-    hook.collector.stop()
-    hook.images.memory.close()
+    if not (library.has_started or can_start()):
+        return False
+    if library.subscribe(listener):
+        return True
+    # Once torch.profiler has run, it keeps the subscription.
+    if "torch" in sys.modules:
+        if not can_start():
+            return False
+        library.restart()
+        if library.subscribe(listener):
+            return True
+    raise _taken("Another tool")
 
 
 def _is_idle(driver: Driver, handle: int) -> bool:

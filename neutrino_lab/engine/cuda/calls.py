@@ -1,8 +1,9 @@
 """The driver calls that the hook sees, and their arguments as CUPTI lays them out."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_int, c_uint, c_void_p
+from ctypes import addressof, c_char
 from typing import Any
 
 from neutrino_lab.engine.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM
@@ -18,100 +19,147 @@ DEPRECATED_LAUNCHES = (115, 116, 117, 480)
 FILE_LOADS = (18, 679)
 #: cuModuleLoadData, cuModuleLoadDataEx, cuModuleLoadFatBinary and cuLibraryLoadData.
 DATA_LOADS = (19, 20, 21, 678)
+UNLOADS = (22, 680)
 CAPTURE_STARTS, CAPTURE_ENDS = (495, 496, 539, 540, 720, 721), (497, 498)
-CONTEXT_DESTROYS = (11, 322)
+CONTEXT_SYNCHRONIZES, CONTEXT_DESTROYS = (17, 800), (11, 322)
 #: cuDevicePrimaryCtxReset, in both versions.
 DEVICE_RESETS = (389, 545)
+SET_FUNCTION_ATTRIBUTE, SET_KERNEL_ATTRIBUTE = 481, 687
+
+#: The forms of cuMemcpy and cuMemset, by the word of their arguments that is the stream, if any.
+_TRANSFERS_BY_STREAM_WORD = {
+    None: (*range(249, 255), 276, 278, 280, 282, *range(284, 289), 290, 292, 305, 318, 320),
+    1: (289, 291, 321, 424, 425, 427),
+    3: (216, 218, 220, 277, 279, 281, 306, 418, 421, 422, 423, 428, 429, 430, 798, 799),
+    4: (283, 293, 419, 420, 778, 779),
+    5: (222, 224, 226, 319, 426, 431, 432, 433),
+    7: (796, 797),
+    8: (776, 777),
+}
+TRANSFERS = dict.fromkeys(range(397, 417)) | {
+    call: word for word, group in _TRANSFERS_BY_STREAM_WORD.items() for call in group
+}
+_PER_THREAD = {*range(397, 434), 442, 478, 515, 653, 777, 779, 797, 799}
 
 _COOPERATIVE_ATTRIBUTE, _CLUSTER_ATTRIBUTE = 2, 4
 _BUFFER_POINTER = 1
-
-_SHAPE = (
-    ("grid", c_uint * 3),
-    ("block", c_uint * 3),
-    ("shared_bytes", c_uint),
-    ("stream", c_void_p),
-)
-
-
-class Attribute(Structure):
-    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_int * 16))
-
-
-class Config(Structure):
-    _fields_ = (*_SHAPE, ("attributes", POINTER(Attribute)), ("attribute_count", c_uint))
+_WORD = struct.Struct("<Q")
+#: The function, grid, block, shared bytes, stream and list of arguments. `extra` may follow.
+_PLAIN = struct.Struct("<Q7I4xQQ")
+#: The configuration, function and list of arguments, which `extra` follows.
+_EX = struct.Struct("<3Q")
+#: The grid, block, shared bytes, stream, attributes and their count.
+CONFIG = struct.Struct("<7I4xQQI4x")
+#: An attribute's kind, and the first word of its value.
+ATTRIBUTE = struct.Struct("<i4xi60x")
+#: `_memory(address)` is the bytes from there on, for `struct` to read and write.
+_memory: Any = (c_char * (1 << 40)).from_address
 
 
-class CooperativeArguments(Structure):
-    _fields_ = (("function", c_void_p), *_SHAPE, ("params", POINTER(c_void_p)))
+def read(layout: struct.Struct, address: int) -> tuple[Any, ...]:
+    return layout.unpack_from(_memory(address))
 
 
-class PlainArguments(Structure):
-    _fields_ = (*CooperativeArguments._fields_, ("extra", POINTER(c_void_p)))
+def words(address: int, count: int) -> tuple[int, ...]:
+    return struct.unpack_from(f"<{count}Q", _memory(address))
 
 
-class ExArguments(Structure):
-    _fields_ = (
-        ("config", POINTER(Config)),
-        ("function", c_void_p),
-        ("params", POINTER(c_void_p)),
-        ("extra", POINTER(c_void_p)),
-    )
-
-
-def words(address: int, count: int) -> list[int]:
-    return list((ctypes.c_uint64 * count).from_address(address))
+def write_word(address: int, value: int) -> None:
+    _WORD.pack_into(_memory(address), 0, value)
 
 
 def stream_of(call: int, handle: int | None) -> int:
     """The null stream is another one in the per-thread form of a call."""
-    per_thread = (LAUNCH[1], LAUNCH_EX[1], COOPERATIVE_LAUNCH[1], GRAPH_LAUNCH[1])
-    return handle or (PER_THREAD_STREAM if call in per_thread else LEGACY_STREAM)
+    return handle or (PER_THREAD_STREAM if call in _PER_THREAD else LEGACY_STREAM)
+
+
+def transfer_stream(call: int, address: int) -> int:
+    word = TRANSFERS[call]
+    return stream_of(call, None if word is None else read(_WORD, address + 8 * word)[0])
 
 
 class LaunchCall:
-    """The arguments of a launch, in the driver's own memory, where they can still be changed."""
+    """The arguments of a launch, in the driver's own memory, where they can still be changed.
+
+    Launches with the same `key` differ only in the kernel's own arguments.
+    """
+
+    __slots__ = ("_address", "_call", "_kept", "_params", "key", "stream")
 
     def __init__(self, call: int, address: int) -> None:
-        layout = (
-            PlainArguments
-            if call in LAUNCH
-            else ExArguments
-            if call in LAUNCH_EX
-            else CooperativeArguments
-        )
-        self._arguments: Any = layout.from_address(address)
-        shape = self._arguments.config[0] if call in LAUNCH_EX else self._arguments
-        attributes = shape.attributes[: shape.attribute_count] if call in LAUNCH_EX else ()
-        given = {attribute.id for attribute in attributes if attribute.value[0]}
-        self.function: int = self._arguments.function or 0
-        self.grid: Dim3 = tuple(shape.grid)
-        self.block: Dim3 = tuple(shape.block)
-        self.shared_bytes: int = shape.shared_bytes
-        self.stream = stream_of(call, shape.stream)
-        self.is_cooperative = call in COOPERATIVE_LAUNCH or _COOPERATIVE_ATTRIBUTE in given
-        self.has_clusters = _CLUSTER_ATTRIBUTE in given
-        self._kept: object = None
+        self._call, self._address = call, address
+        if call in LAUNCH_EX:
+            config, function, self._params = _EX.unpack_from(_memory(address))
+            *shape, attributes, count = CONFIG.unpack_from(_memory(config))
+            given = (read(ATTRIBUTE, attributes + ATTRIBUTE.size * n) for n in range(count))
+            self.key = (function, *shape, call, *[kind for kind, value in given if value])
+        else:
+            fields = _PLAIN.unpack_from(_memory(address))
+            self.key, self._params = (*fields[:-1], call), fields[-1]
+        self.stream: int = self.key[8] or stream_of(call, None)
 
-    def addresses(self, offsets: Sequence[int]) -> list[int]:
+    @property
+    def function(self) -> int:
+        return int(self.key[0])
+
+    @property
+    def grid(self) -> Dim3:
+        return self.key[1:4]
+
+    @property
+    def block(self) -> Dim3:
+        return self.key[4:7]
+
+    @property
+    def shared_bytes(self) -> int:
+        return int(self.key[7])
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self._call in COOPERATIVE_LAUNCH or _COOPERATIVE_ATTRIBUTE in self.key[10:]
+
+    @property
+    def has_clusters(self) -> bool:
+        return _CLUSTER_ATTRIBUTE in self.key[10:]
+
+    def addresses(self, offsets: Sequence[int]) -> Sequence[int]:
         """Where each argument lies, be it in a list of pointers or in the buffer of `extra`."""
-        params, extra = self._arguments.params, getattr(self._arguments, "extra", None)
-        if params and not extra:
-            return list(params[: len(offsets)])
-        index = 0
-        while extra and extra[index] and extra[index] != _BUFFER_POINTER:
-            index += 2
-        if extra and extra[index] and not params:
-            return [extra[index + 1] + offset for offset in offsets]
-        if offsets:
-            raise InstrumentError("Its arguments are missing or given twice. Pass them once.")
-        return []
+        extra = 0 if self._call in COOPERATIVE_LAUNCH else read(_WORD, self._end)[0]
+        return argument_addresses(self._params, extra, offsets)
 
     def substitute(self, function: int, addresses: Sequence[int], last_argument: bytes) -> None:
         """Keep this object until the call has returned."""
-        last = ctypes.create_string_buffer(last_argument)
-        params = (c_void_p * (len(addresses) + 1))(*addresses, ctypes.addressof(last))
-        self._kept = last, params
-        self._arguments.function, self._arguments.params = function, params
-        if hasattr(self._arguments, "extra"):
-            self._arguments.extra = None
+        count, end = len(addresses) + 1, self._end
+        kept = self._kept = (c_char * (8 * count + len(last_argument)))()
+        params = addressof(kept)
+        layout = f"<{count}Q{len(last_argument)}s"
+        struct.pack_into(layout, kept, 0, *addresses, params + 8 * count, last_argument)
+        write_word(self._address + 8 * (self._call in LAUNCH_EX), function)
+        write_word(end - 8, params)
+        if not (self._params or self._call in COOPERATIVE_LAUNCH):
+            write_word(end, 0)
+
+    @property
+    def _end(self) -> int:
+        """The address after that of the list of arguments."""
+        return self._address + (_EX.size if self._call in LAUNCH_EX else _PLAIN.size)
+
+
+def argument_addresses(params: int, extra: int, offsets: Sequence[int]) -> Sequence[int]:
+    if params and not extra:
+        return words(params, len(offsets))
+    while extra and (kind := words(extra, 1)[0]) and not params:
+        if kind == _BUFFER_POINTER:
+            return [words(extra, 2)[1] + offset for offset in offsets]
+        extra += 16
+    if offsets or params:
+        raise InstrumentError("Its arguments are missing or given twice. Pass them once.")
+    return []
+
+
+def packed_arguments(addresses: Sequence[int], parameters: Sequence[tuple[int, int]]) -> bytes:
+    """`parameters` holds the offset and size of each."""
+    packed = b""
+    for address, (offset, size) in zip(addresses, parameters, strict=True):
+        packed = packed.ljust(offset, b"\0") + ctypes.string_at(address, size)
+    return packed

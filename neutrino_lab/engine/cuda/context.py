@@ -7,6 +7,8 @@ from neutrino_lab.engine.cuda.device_memory import DeviceMemory
 from neutrino_lab.engine.cuda.driver import Driver
 from neutrino_lab.engine.interrupts import wait_until
 
+_EVENTS_AT_ONCE = 8
+
 
 class Context:
     """All methods need the context to be current."""
@@ -20,6 +22,19 @@ class Context:
         self._memory: DeviceMemory | None = None
         self._arena: Arena | None = None
         self._stuck: int | None = None
+        self.spare_events: list[int] = []
+
+    def take_event(self) -> int:
+        """It goes back to `spare_events`. This works in any context."""
+        if not self.spare_events:
+            with self.driver.using(self.handle):
+                self.spare_events += [self.driver.new_event() for _ in range(_EVENTS_AT_ONCE)]
+        return self.spare_events.pop()
+
+    def destroy_events(self) -> None:
+        """This never waits."""
+        while self.spare_events:
+            self.driver.cuEventDestroy(self.spare_events.pop())
 
     def becomes_idle(self, seconds: float | None = None) -> bool:
         """Never call this during a graph capture, which it would invalidate."""
@@ -45,10 +60,10 @@ class Context:
             self._modules[key] = self.driver.handle("cuModuleLoadData", image)
         return self._modules[key]
 
-    def arena(self, max_bytes: int | None) -> Arena:
+    def arena(self, max_bytes: int | None, reclaim: Callable[[], object]) -> Arena:
         if self._arena is None:
             self._memory = DeviceMemory(self.driver, max_bytes)
-            self._arena = Arena(self._memory)
+            self._arena = Arena(self._memory, reclaim)
         return self._arena
 
     @property

@@ -2,39 +2,42 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterable
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
+from collections.abc import Callable, Collection, Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 from neutrino_lab.engine import interrupts
-from neutrino_lab.engine.cuda import native
+from neutrino_lab.engine.cuda import activities, calls, native
+from neutrino_lab.engine.origins import uncompiled
 from neutrino_lab.errors import SetupError
 
 _DRIVER_DOMAIN = 1
-_CONCURRENT_KERNEL = 10
-_FORCED = 1
+_FINISHED, _FORCED = 0, 1
 _SLOT_TAKEN = 39
-# Kind, start, end and correlation number, which all versions of a kernel record keep in place.
-_KERNEL_RECORD = struct.Struct("<I12xQQ60xI")
-
-
-class CallData(ctypes.Structure):
-    _fields_ = (
-        ("is_exit", c_int),
-        ("name", c_char_p),
-        ("arguments", c_void_p),
-        ("status", ctypes.POINTER(c_int)),
-        ("symbol", c_void_p),
-        ("context", c_void_p),
-        ("context_number", c_uint32),
-        ("user_data", c_void_p),
-        ("correlation", c_uint32),
-    )
-
-
-Listener = Callable[[int, CallData], None]
+_CALL_DATA = struct.Struct("<i4x3Q8xQ16xI")
+_STATUS = struct.Struct("<i")
+#: Whether a call is returning; the addresses of its name, arguments and status; its context; and
+#: its correlation number.
+CallData = tuple[int, int, int, int, int, int]
+Handler = Callable[[Any, int, CallData], None]
 _Callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)
+
+
+class Listener(Protocol):
+    #: Methods by the number of their call. Bound ones would make a cycle, and keep each run's
+    #: records until a full collection.
+    handlers: dict[int, Handler]
+
+    def on_error(self, call: str, error: Exception) -> None: ...
+
+
+def status(data: CallData) -> int:
+    return int(calls.read(_STATUS, data[3])[0])
+
+
+def call_name(data: CallData) -> str:
+    return ctypes.string_at(data[1]).decode()
 
 
 class Cupti:
@@ -43,51 +46,58 @@ class Cupti:
     def __init__(self, library: Any) -> None:
         self._library = library
         self._subscriber = c_void_p()
+        #: Only the last of them hears the calls.
+        self.listeners: list[Listener] = []
         self._listener: Listener | None = None
         # Never replaced: another thread may still be inside it after the subscription ends.
         self._callback = _Callback(self._on_call)
         self.has_started = False
 
-    def subscribe(self, listener: Listener, calls: Iterable[int]) -> bool:
+    def subscribe(self, listener: Listener) -> bool:
         """Returns false if another tool holds the only subscription."""
-        status = self._library.cuptiSubscribe(byref(self._subscriber), self._callback, None)
-        if status == _SLOT_TAKEN:
-            return False
-        self._check("cuptiSubscribe", status)
+        if not self.listeners:
+            result = self._library.cuptiSubscribe(byref(self._subscriber), self._callback, None)
+            if result == _SLOT_TAKEN:
+                return False
+            self._check("cuptiSubscribe", result)
+        self.listeners.append(listener)
         self._listener, self.has_started = listener, True
-        try:
-            for call in calls:
-                self._call("cuptiEnableCallback", 1, self._subscriber, _DRIVER_DOMAIN, call)
-            callbacks = native.callbacks()
-            # torch.profiler leaves behind a clock that counts CPU cycles.
-            self._call("cuptiActivityRegisterTimestampCallback", callbacks.now)
-            self._call("cuptiActivityRegisterCallbacks", callbacks.request, callbacks.complete)
-            self._call("cuptiActivityEnable", _CONCURRENT_KERNEL)
-        except SetupError:
-            self.unsubscribe()
-            raise
+        self._enable(listener.handlers, on=True)
         return True
 
-    def unsubscribe(self) -> dict[int, float]:
-        """Returns the microseconds of each finished launch, by its correlation number."""
-        self._listener = None
-        self._library.cuptiActivityDisable(_CONCURRENT_KERNEL)
-        self._library.cuptiActivityFlushAll(_FORCED)
-        self._library.cuptiUnsubscribe(self._subscriber)
-        spans: dict[int, tuple[int, int]] = {}
+    def unsubscribe(self, listener: Listener) -> None:
+        self.listeners.remove(listener)
+        self._listener = self.listeners[-1] if self.listeners else None
+        if self._listener:
+            self._enable(listener.handlers.keys() - self._listener.handlers.keys(), on=False)
+        else:
+            self._library.cuptiUnsubscribe(self._subscriber)
+
+    def start_timing(self) -> None:
+        callbacks = native.callbacks()
+        # torch.profiler leaves behind a clock that counts CPU cycles.
+        self._call("cuptiActivityRegisterTimestampCallback", callbacks.now)
+        self._call("cuptiActivityRegisterCallbacks", callbacks.request, callbacks.complete)
+        for kind in activities.KINDS:
+            self._call("cuptiActivityEnable", kind)
+
+    def records(self, *, stop: bool) -> Iterator[activities.Record]:
+        """What has finished since the last call. With `stop`, timing ends and nothing is left."""
+        for kind in activities.KINDS if stop else ():
+            self._library.cuptiActivityDisable(kind)
+        self._library.cuptiActivityFlushAll(_FORCED if stop else _FINISHED)
         for buffer, length in native.callbacks().finished_buffers():
-            record, arguments = c_void_p(), (c_void_p(buffer), c_size_t(length))
-            while not self._library.cuptiActivityGetNextRecord(*arguments, byref(record)):
-                if c_int.from_address(record.value or 0).value != _CONCURRENT_KERNEL:
-                    continue
-                _, start, end, number = _KERNEL_RECORD.unpack(
-                    ctypes.string_at(record, _KERNEL_RECORD.size)
-                )
-                if 0 < start <= end:
-                    # The kernels of a graph share one number.
-                    first, last = spans.get(number, (start, end))
-                    spans[number] = min(first, start), max(last, end)
-        return {number: (end - start) / 1000 for number, (start, end) in spans.items()}
+            address = c_void_p()
+            arguments = c_void_p(buffer), c_size_t(length), byref(address)
+            while not self._library.cuptiActivityGetNextRecord(*arguments):
+                if record := activities.parse(address.value or 0):
+                    yield record
+
+    def graph_number(self, executable: int) -> int:
+        """Unlike a handle, this is never reused."""
+        number = c_uint32()
+        self._call("cuptiGetGraphExecId", c_uint64(executable), byref(number))
+        return number.value
 
     def restart(self) -> None:
         """End another tool's subscription. The GPU must be idle."""
@@ -96,10 +106,20 @@ class Cupti:
         self.has_started = False
 
     @interrupts.protected
+    @uncompiled
     def _on_call(self, _user_data: int, _domain: int, call: int, data: int) -> object:
-        if listener := self._listener:
-            listener(call, CallData.from_address(data))
+        if (listener := self._listener) and (handler := listener.handlers.get(call)):
+            fields = calls.read(_CALL_DATA, data)
+            try:
+                handler(listener, call, fields)
+            except Exception as error:
+                listener.on_error(call_name(fields), error)
         return interrupts.resume()
+
+    def _enable(self, numbers: Collection[int], *, on: bool) -> None:
+        """An older CUPTI refuses the calls that it does not know, and will not see them."""
+        for call in numbers:
+            self._library.cuptiEnableCallback(on, self._subscriber, _DRIVER_DOMAIN, call)
 
     def _call(self, name: str, *args: Any) -> None:
         self._check(name, getattr(self._library, name)(*args))

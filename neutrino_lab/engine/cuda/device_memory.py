@@ -19,7 +19,7 @@ _ALL_CONTEXTS = 1
 
 
 class DeviceMemory:
-    """All methods need the context to be current."""
+    """It is made and freed in the current context. Only what is claimed gets zeroed."""
 
     def __init__(self, driver: Driver, max_bytes: int | None) -> None:
         self._driver = driver
@@ -32,8 +32,15 @@ class DeviceMemory:
                 f"The GPU has no memory for the maps: {self.nbytes:,} bytes were wanted, and "
                 f"{free:,} are free ({error.status}). Free some, or lower --max-bytes."
             ) from None
-        self._stream = driver.new_stream()
-        self.clear(0, self.nbytes)
+        self._context, self._stream = driver.handle("cuCtxGetCurrent"), driver.new_stream()
+        self._zeroed = 0
+
+    def claim(self, end: int) -> None:
+        if end > self._zeroed:
+            end = min(self.nbytes, max(end, 2 * self._zeroed, _PIECE_BYTES))
+            with self._driver.using(self._context):
+                self.clear(self._zeroed, end - self._zeroed)
+            self._zeroed = end
 
     def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
         """Fresh pages cost more than the transfer, so several threads fill them from staging."""

@@ -1,6 +1,7 @@
 """The CUDA driver, with plain integers for handles and exceptions for statuses."""
 
 import ctypes
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -26,6 +27,8 @@ class Driver:
     def __init__(self, bindings: Any) -> None:
         self.types = bindings
         self._devices: dict[int, Device] = {}
+        #: The threads that are within `using`. Their copies are ours, and not the program's.
+        self.users: list[int] = []
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.types, name)
@@ -72,10 +75,13 @@ class Driver:
         self.cuLaunchKernel(function, *grid, *block, shared_bytes, stream, pointer, 0)
 
     def is_capturing(self, stream: int) -> bool:
-        try:
-            return bool(self.cuStreamIsCapturing(stream))
-        except DriverError as error:
-            return "STREAM_CAPTURE" in error.status
+        status, state = self.types.cuStreamIsCapturing(stream)
+        return "STREAM_CAPTURE" in status.name if status else bool(state)
+
+    def is_on_host(self, address: int) -> bool:
+        kind = self.types.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        host = self.types.CUmemorytype.CU_MEMORYTYPE_HOST
+        return bool(self.cuPointerGetAttribute(kind, address) == host)
 
     def attribute(self, function: int, name: str) -> int:
         return self.handle("cuFuncGetAttribute", self._function_attribute(name), function)
@@ -124,9 +130,11 @@ class Driver:
         relaxed = self.types.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self.cuCtxPushCurrent(context)
         mode = self.cuThreadExchangeStreamCaptureMode(relaxed)
+        self.users.append(thread := threading.get_ident())
         try:
             yield
         finally:
+            self.users.remove(thread)
             self.types.cuThreadExchangeStreamCaptureMode(mode)
             self.types.cuCtxPopCurrent()
 

@@ -57,7 +57,6 @@ class Images:
 
     def note_load(self, handle: int, source: int, *, is_path: bool) -> None:
         """Keep what a module or library was loaded from, as the driver keeps no PTX."""
-        self._found = {}
         magic = self.memory.read(source, 4)
         if magic == fatbin.WRAPPER_MAGIC and not is_path:
             # The runtime's fat binaries are huge, and stay mapped.
@@ -72,6 +71,10 @@ class Images:
         elif magic != cubin.MAGIC:
             data = ctypes.string_at(source)
         self._loaded[handle] = lambda: data
+
+    def note_unload(self) -> None:
+        """A new module can have the handle of one that was unloaded."""
+        self._found = {}
 
     def find(self, layout: Layout, module: int, library: int, capability: int) -> Image:
         """`library` is 0 where the function was not launched through one."""
@@ -93,16 +96,14 @@ class Images:
             raise InstrumentError(
                 "Its code was not found in this driver's memory. Please report its version."
             )
-        if known := _images.get(_digest(running)):
+        known, loaded = _images.get(_digest(running)), self._loaded.get(library or module)
+        if known and (known.ptx or not loaded):
             return known
-        loaded = self._loaded.get(library or module)
         source = loaded() if loaded else self._fatbin(layout, library, running) if library else None
-        code = Cubin(running)
-        image = (
-            Image.read(source, capability, code)
-            if source and _has_ptx(source)
-            else Image(code.ptx or "", code)
-        )
+        if source and _has_ptx(source):
+            image = Image.read(source, capability, Cubin(running))
+        else:
+            image = known or Image((code := Cubin(running)).ptx or "", code)
         remember(image)
         return image
 

@@ -8,7 +8,10 @@ import ctypes
 from collections.abc import Iterator
 from functools import cache
 
-_BUFFER_BYTES = 1 << 20
+from neutrino_lab.engine.machine_code import compile_llvm
+
+#: A buffer is handed over only once all its launches have finished, so small ones come sooner.
+_BUFFER_BYTES = 1 << 18
 # A buffer is preceded by two words: the next finished buffer, and its own length.
 _SOURCE = f"""
 declare ptr @calloc(i64, i64)
@@ -70,21 +73,12 @@ class Callbacks:
     """`request`, `complete` and `now` are function pointers that last as long as the process."""
 
     def __init__(self) -> None:
-        import llvmlite.binding as llvm
-
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine()
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_SOURCE), machine)
-        engine.finalize_object()
-        address = engine.get_function_address
+        address = compile_llvm(_SOURCE)
         self.request, self.complete, self.now = map(
             ctypes.c_void_p, map(address, ("request", "complete", "now"))
         )
         self._take = ctypes.CFUNCTYPE(ctypes.c_uint64)(address("take"))
         self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("release"))
-        # CUPTI can still call the code while the interpreter shuts down.
-        engine.detach()
 
     def finished_buffers(self) -> Iterator[tuple[int, int]]:
         """The address and length of each. It is freed when the next is asked for."""

@@ -15,12 +15,14 @@ from neutrino_lab.engine.cuda.images import Layout
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import Instrumented, build, link
+from neutrino_lab.engine.options import Options
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import Target
+from neutrino_lab.engine.series import Request
+from neutrino_lab.engine.tickets import Ticket
 from neutrino_lab.errors import InstrumentError, NeutrinoError
 from neutrino_lab.probes import Probe, load_probe
 from neutrino_lab.trace.metadata import LaunchInfo, Route
-from neutrino_lab.trace.names import NameFilter
 
 _KERNEL = """
 .version 7.0
@@ -91,7 +93,7 @@ def check_hook(
             driver.cuStreamDestroy(stream)
         return int(result[0])
 
-    # This thread is inside a callback, where CUPTI makes no further ones.
+    # On this thread, the launch would count as part of the program's call.
     with ThreadPoolExecutor(1) as thread:
         if thread.submit(launch).result() != _EXPECTED:
             raise InstrumentError(
@@ -115,7 +117,7 @@ def check_splicing(context: Context, intercept: Intercept) -> str:
     )
 
 
-class _Splicing:
+class _Splicing(Request):
     """A request of our own, which goes through a capture as the program's do."""
 
     def __init__(self, context: Context) -> None:
@@ -123,19 +125,19 @@ class _Splicing:
         self.info = LaunchInfo("neutrino_spliced", *shape, context.device, 0, "skipped")
 
     def is_right(self, intercept: Intercept) -> bool:
-        capture = Capture(load_probe(["dmat", "block_sched"]), NameFilter(None, None), None, "sass")
+        capture = Capture(Options(load_probe(["dmat", "block_sched"]), route="sass"))
         self._maps, data = (DeviceMemory(self._context.driver, _BUFFER_BYTES) for _ in range(2))
         try:
-            if not (ticket := capture.admit(self)).argument:
-                raise InstrumentError(ticket.info.reason)
+            if not (ticket := capture.admit(capture.series(self))).argument:
+                raise InstrumentError(ticket.details["reason"])
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(self._launch, intercept, data.address, ticket.argument).result()
-            capture.collect(ticket)
+            capture.finish(ticket)
             values = data.read(0, 4 * _ACTIVE_THREADS).view(np.uint32)
         finally:
             self._maps.free()
             data.free()
-        (launch,), threads = capture.launches(), np.arange(_ACTIVE_THREADS)
+        (launch,), threads = Ticket.launches([ticket]), np.arange(_ACTIVE_THREADS)
         (batch,) = launch.batches("dmat")
         seen = np.sort(batch.fields["addr"][batch.active] - data.address)
         expected = 4 * np.sort(np.concatenate([threads, threads, threads[1::2]]))

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 
 from neutrino_lab.engine.cuda.calls import LaunchCall
@@ -16,9 +17,10 @@ from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import MOST_REGISTERS, Target
 from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
 from neutrino_lab.errors import InstrumentError
-from neutrino_lab.trace.metadata import Device
+from neutrino_lab.trace.metadata import Device, Variant
 
-_SETTABLE_ATTRIBUTES = ("MAX_DYNAMIC_SHARED_SIZE_BYTES", "PREFERRED_SHARED_MEMORY_CARVEOUT")
+SHARED_LIMIT = "MAX_DYNAMIC_SHARED_SIZE_BYTES"
+_SETTABLE_ATTRIBUTES = (SHARED_LIMIT, "PREFERRED_SHARED_MEMORY_CARVEOUT")
 _CLUSTER_ATTRIBUTES = (
     *("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", "CLUSTER_SCHEDULING_POLICY_PREFERENCE"),
     *("REQUIRED_CLUSTER_WIDTH", "REQUIRED_CLUSTER_HEIGHT", "REQUIRED_CLUSTER_DEPTH"),
@@ -40,6 +42,7 @@ class Original:
         self.name = demangle(self.symbol)
         self.vendor = closed_library(self.name)
         self.image: Image | None = None
+        self.settings: tuple[tuple[str, str], ...] = ()
         #: The reason for a failure is kept too, so that it costs time only once.
         self.built: dict[Target, Instrumented | str] = {}
         self.substitutes: dict[Instrumented, Substitute] = {}
@@ -64,13 +67,24 @@ class Original:
     def registers(self) -> int:
         return self._driver.attribute(self.function, "NUM_REGS")
 
+    @cached_property
+    def offsets(self) -> list[int]:
+        return [offset for offset, _ in self.parameters]
+
+    @cached_property
+    def variant(self) -> Variant:
+        """Without the hash of its code, which is slow to find."""
+        sizes = ("SHARED_SIZE_BYTES", "LOCAL_SIZE_BYTES")
+        shared, local = (self._driver.attribute(self.function, name) for name in sizes)
+        return Variant("", self.registers, shared, local, self.settings)
+
     def validate(self, image: Image) -> None:
-        running, offsets = image.machine_code, [offset for offset, _ in self.parameters]
+        running = image.machine_code
         if not (
             running
             and running.has_function(self.symbol)
             and running.registers(self.symbol) == self.registers
-            and running.parameter_offsets(self.symbol) == offsets
+            and running.parameter_offsets(self.symbol) == self.offsets
         ):
             raise InstrumentError(
                 "The code found for it does not match what the driver reports. Please report this."
@@ -81,10 +95,9 @@ class Fit:
     """How many blocks of a launch must stay resident on an SM, and the registers that allows."""
 
     def __init__(self, context: Context, original: Original, call: LaunchCall) -> None:
-        self._driver, self._call, device = context.driver, call, context.device
+        driver, device = context.driver, context.device
         blocks, threads = math.prod(call.grid), math.prod(call.block)
-        limit = self._driver.attribute(original.function, "MAX_THREADS_PER_BLOCK")
-        resident = self.resident_blocks(original.function) if 0 < threads <= limit else 0
+        resident = resident_blocks(driver, original.function, call)
         if not (resident and blocks):
             raise InstrumentError("Its launch shape is not valid. Fix the launch.")
         self._shared_by = (
@@ -95,7 +108,7 @@ class Fit:
         self._resident = resident
         self.target = Target(
             device.capability,
-            assembler.usable(self._driver.cuDriverGetVersion() // 1000),
+            assembler.usable(driver.cuDriverGetVersion() // 1000),
             threads % WARP_SIZE == 0,
             most,
             most if self._is_together else max(most, _most_registers(device, threads, 1)),
@@ -106,11 +119,15 @@ class Fit:
         """Blocks that are all resident may wait for each other, even in an ordinary launch."""
         return self._resident if self._is_together else self._shared_by if polls else 1
 
-    def resident_blocks(self, function: int) -> int:
-        threads, shared_bytes = math.prod(self._call.block), self._call.shared_bytes
-        return self._driver.handle(
-            "cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, shared_bytes
-        )
+
+def resident_blocks(driver: Driver, function: int, call: LaunchCall) -> int:
+    """On one SM. It is 0 where the launch would fail."""
+    threads = math.prod(call.block)
+    with suppress(DriverError):
+        if 0 < threads <= driver.attribute(function, "MAX_THREADS_PER_BLOCK"):
+            name = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+            return driver.handle(name, function, threads, call.shared_bytes)
+    return 0
 
 
 class Substitute:
@@ -148,21 +165,30 @@ class Substitute:
             if variable.space == "global" and built.route == "ptx"
         ]
         self._table = [(8 * index, source[0]) for index, source in enumerate(addresses) if source]
+        self.has_variables = bool(self._constants or self._table)
         if self._table:
             self._table_address = int(driver.cuModuleGetGlobal(module, VARIABLES.encode())[0])
 
-    def get_ready(self, fit: Fit, stream: int) -> None:
-        """Give it the original's attributes and variables, which can change between launches."""
+    def adapt(self, fit: Fit, call: LaunchCall) -> int:
+        """Give it the original's attributes. Returns how many of its blocks fit on an SM."""
         driver = self._driver
         for name in self._attributes:
             value = driver.attribute(self._original.function, name)
-            if driver.attribute(self.function, name) != value:
+            own = driver.attribute(self.function, name)
+            # Launches of other shapes share it, so its limit never falls.
+            if value > own or (value != own and name != SHARED_LIMIT):
                 driver.set_attribute(self.function, name, value)
-        if fit.resident_blocks(self.function) < fit.needed_blocks(polls=self.built.polls):
+        resident = resident_blocks(driver, self.function, call)
+        if resident < fit.needed_blocks(polls=self.built.polls):
             raise InstrumentError(
                 f"With the probe it needs {self.built.registers} registers, and its blocks would "
                 "no longer fit on the GPU together. Use smaller blocks or a lighter probe."
             )
+        return resident
+
+    def copy_variables(self, stream: int) -> None:
+        """The original's can change between launches."""
+        driver = self._driver
         for destination, source, nbytes in self._constants:
             driver.cuMemcpyDtoDAsync(destination, source, nbytes, stream)
         for offset, address in self._table:

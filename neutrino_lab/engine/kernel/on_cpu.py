@@ -3,7 +3,6 @@
 import math
 import time
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +18,7 @@ from neutrino_lab.engine.kernel.arguments import Arguments, DeviceArray
 from neutrino_lab.engine.kernel.compiled import Compiled
 from neutrino_lab.engine.profiling import running_capture
 from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
+from neutrino_lab.engine.series import Request
 from neutrino_lab.errors import InstrumentError, KernelError
 from neutrino_lab.probes import Probe
 from neutrino_lab.trace.metadata import Device, LaunchInfo, Route
@@ -63,7 +63,7 @@ def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
     name, capture = demangle(compiled.symbol), running_capture()
     info = LaunchInfo(name, shape.grid, shape.block, shape.shared_bytes, _DEVICE, 0, "skipped")
     request = _Request(compiled, info, memory)
-    ticket = capture and capture.admit(request)
+    ticket = capture and capture.admit(capture.series(request))
     if ticket and ticket.argument:
         program, values = request.program, [*values, ticket.argument]
     try:
@@ -72,13 +72,11 @@ def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
                 memory, shape.grid, shape.block, values, shape.shared_bytes, progress
             )
     except BaseException as error:
-        if capture and ticket:
-            capture.lose(ticket, f"It did not finish: {str(error) or type(error).__name__}")
+        if ticket:
+            ticket.skip(f"It did not finish: {str(error) or type(error).__name__}")
         raise
     if capture and ticket:
-        ticket.info = replace(ticket.info, duration_steps=steps)
-        if ticket.argument:
-            capture.collect(ticket)
+        capture.finish(ticket, duration_steps=steps)
 
 
 class _Progress:
@@ -103,7 +101,7 @@ class _Progress:
             self._bar.close()
 
 
-class _Request:
+class _Request(Request):
     def __init__(self, compiled: Compiled, info: LaunchInfo, memory: cpu.Memory) -> None:
         self._compiled, self.info, self._memory = compiled, info, memory
 
@@ -139,6 +137,9 @@ class _HostMemory:
     def __init__(self, memory: cpu.Memory, nbytes: int) -> None:
         self._data, self.nbytes = np.zeros(nbytes, np.uint8), nbytes
         self.address = memory.map(self._data, "the probe's maps", apart=True)
+
+    def claim(self, end: int) -> None:
+        pass
 
     def read(self, offset: int, nbytes: int) -> NDArray[np.uint8]:
         return self._data[offset : offset + nbytes].copy()

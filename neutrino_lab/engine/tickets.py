@@ -1,0 +1,73 @@
+"""A launch on its way into the trace."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from neutrino_lab.engine.arena import Region
+from neutrino_lab.engine.series import Grant
+from neutrino_lab.trace.launch import Launch, Map
+from neutrino_lab.trace.metadata import LaunchInfo, Tensor
+from neutrino_lab.trace.ranks import this_process
+
+_STILL_RUNNING = "It was still running when the cell stopped, so its records are lost."
+
+
+class Lease(NamedTuple):
+    """`likeness` is the same for launches that should record about as much."""
+
+    grant: Grant
+    region: Region
+    likeness: int
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """It is to be probed if it has an `argument`.
+
+    Launches share their `info`, and `details` has the fields that are this one's own. Each of the
+    `timings` makes a row, and sets further fields. They are None until the device has reported.
+    """
+
+    info: LaunchInfo
+    details: dict[str, Any]
+    argument: bytes | None = None
+    lease: Lease | None = None
+    grant: Grant | None = None
+    maps: dict[str, Map] | None = None
+    timings: list[dict[str, Any]] | None = None
+
+    def skip(self, reason: str) -> None:
+        """Its region, if it still has one, may hold records. So that is not used again."""
+        self.details |= _skipped(reason)
+        self.argument = self.lease = self.maps = None
+
+    def name_tensors(self, tensors: tuple[Tensor, ...]) -> None:
+        self.details["address_space"] = replace(self.details["address_space"], tensors=tensors)
+
+    @staticmethod
+    def launches(tickets: Iterable["Ticket"]) -> Iterator[Launch]:
+        process = dict(zip(("rank", "host"), this_process(), strict=True))
+        for ticket in tickets:
+            fields = {**vars(ticket.info), **ticket.details, **process}
+            if ticket.lease:
+                fields |= _skipped(_STILL_RUNNING)
+            # A copy that the device never reported was empty, or failed.
+            for timing in ticket.timings or [{}] * (ticket.info.activity == "kernel"):
+                info = _info(fields | timing)
+                if ticket.maps and ticket.grant and not ticket.lease:
+                    yield Launch(info, ticket.grant.code, ticket.maps, ticket.grant.probe.sources)
+                else:
+                    yield Launch(info)
+
+
+def _skipped(reason: str) -> dict[str, Any]:
+    unset = dict.fromkeys(("route", "probed_resident_blocks"))
+    return {"status": "skipped", "reason": reason, "sample": 1, **unset}
+
+
+def _info(fields: dict[str, Any]) -> LaunchInfo:
+    """A frozen class's constructor is slow, at thousands of launches a cell."""
+    info = object.__new__(LaunchInfo)
+    object.__setattr__(info, "__dict__", fields)
+    return info
