@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from neutrino_lab.engine.tickets import Ticket
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.metadata import LaunchInfo
 from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.trace.storage import TraceWriter, places, publishing
 
@@ -53,7 +54,8 @@ class Saver:
 
     def _write(self, indices: Sequence[int]) -> None:
         _put_in_order(self._tickets[index] for index in indices if not self._stored[index])
-        new, amended = {}, {}
+        new: dict[int, Launch] = {}
+        amended: dict[Launch, LaunchInfo] = {}
         for index in indices:
             rows, stored = list(Ticket.launches([self._tickets[index]])), self._stored[index]
             pairs = zip(stored, rows, strict=False)

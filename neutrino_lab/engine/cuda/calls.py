@@ -4,7 +4,7 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from ctypes import addressof, c_char
-from typing import Any
+from typing import Any, cast
 
 from neutrino_lab.engine.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM
 from neutrino_lab.errors import InstrumentError
@@ -92,7 +92,7 @@ class LaunchCall:
             config, function, self._params = _EX.unpack_from(_memory(address))
             *shape, attributes, count = CONFIG.unpack_from(_memory(config))
             given = (read(ATTRIBUTE, attributes + ATTRIBUTE.size * n) for n in range(count))
-            self.key = (function, *shape, call, *[kind for kind, value in given if value])
+            self.key: Any = (function, *shape, call, *[kind for kind, value in given if value])
         else:
             fields = _PLAIN.unpack_from(_memory(address))
             self.key, self._params = (*fields[:-1], call), fields[-1]
@@ -104,11 +104,11 @@ class LaunchCall:
 
     @property
     def grid(self) -> Dim3:
-        return self.key[1:4]
+        return cast(Dim3, self.key[1:4])
 
     @property
     def block(self) -> Dim3:
-        return self.key[4:7]
+        return cast(Dim3, self.key[4:7])
 
     @property
     def shared_bytes(self) -> int:
