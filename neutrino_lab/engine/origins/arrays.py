@@ -14,7 +14,7 @@ Reader = Callable[[str, Any], Tensor | None]
 
 def describe(name: str, value: object) -> Tensor | None:
     """None for what is no array, or has no plain memory."""
-    read = reader(type(value))
+    read = reader(value)
     try:
         tensor = read(name, value) if read else None
     except (RuntimeError, TypeError, ValueError):
@@ -41,8 +41,13 @@ def gradient(value: Any) -> object:
         return base.grad.__get__(value) if base.is_leaf.__get__(value) else None
 
 
+def reader(value: object) -> Reader | None:
+    kind: type = type(value)
+    return class_reader(kind)
+
+
 @lru_cache(4096)
-def reader(kind: type) -> Reader | None:
+def class_reader(kind: type) -> Reader | None:
     if issubclass(kind, np.ndarray):
         return _numpy
     if (torch := sys.modules.get("torch")) and issubclass(kind, getattr(torch, "Tensor", ())):

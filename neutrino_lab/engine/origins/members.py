@@ -21,7 +21,7 @@ _DEEPEST = 12
 
 
 def members(value: object) -> Members:
-    read = _reader(type(value))
+    read = _reader(value)
     return read(value) if read else {}
 
 
@@ -33,7 +33,7 @@ def walk(start: Members) -> Iterator[tuple[Path, object]]:
     while queue:
         path, held = queue.popleft()
         for step, value in held.items():
-            if id(value) not in seen and may_hold_arrays(type(value)):
+            if id(value) not in seen and may_hold_arrays(value):
                 seen[id(value)] = value
                 yield (*path, step), value
                 if len(path) < _DEEPEST and (inner := members(value)):
@@ -47,22 +47,33 @@ def follow(start: Members, path: Path) -> object:
     return value
 
 
-@lru_cache(4096)
-def may_hold_arrays(kind: type) -> bool:
-    return bool(arrays.reader(kind) or _reader(kind))
+def may_hold_arrays(value: object) -> bool:
+    kind: type = type(value)
+    return bool(arrays.class_reader(kind) or _class_reader(kind))
+
+
+def forget_classes() -> None:
+    """A class of the user's can hold tensors."""
+    _class_reader.cache_clear()
+    arrays.class_reader.cache_clear()
 
 
 def is_module(value: object) -> bool:
-    return _reader(type(value)) is _of_module
+    return _reader(value) is _of_module
 
 
 def attributes(value: object) -> dict[str, Any]:
     return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
 
 
+def _reader(value: object) -> Callable[[Any], Members] | None:
+    kind: type = type(value)
+    return _class_reader(kind)
+
+
 @lru_cache(4096)
-def _reader(kind: type) -> Callable[[Any], Members] | None:
-    if read := arrays.reader(kind):
+def _class_reader(kind: type) -> Callable[[Any], Members] | None:
+    if read := arrays.class_reader(kind):
         return _of_tensor if read is arrays.read_torch else None
     if issubclass(kind, dict):
         return _of_dict

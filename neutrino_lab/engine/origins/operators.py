@@ -70,14 +70,14 @@ class Operators:
         small, large = (torch.zeros(shape, device="cpu") for shape in (_SMALL, _LARGE))
         found = []
 
-        @ctypes.CFUNCTYPE(None, c_void_p)
-        def learner(operator: int) -> None:
+        def learn(operator: int) -> None:
             words = _words(memory, operator)
             for index, (pointer, length) in enumerate(pairwise(words)):
                 inputs = _words(memory, pointer)[:4] if length == 2 else ()
                 if inputs[::2] == (small._cdata, large._cdata):
                     found.append((8 * index, inputs[1] & 0xFFFFFFFF))
 
+        learner = ctypes.CFUNCTYPE(None, c_void_p)(learn)
         self.observer.point("learner", learner)
         add = self._library._ZN2at22addThreadLocalCallbackENS_22RecordFunctionCallbackE
         with self._added(add, "on_start_learning", None):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import OrderedDict
+from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
@@ -25,10 +26,12 @@ class PyTorch:
         self.task = torch._C._current_graph_task_id
         self._next_node = torch._C._autograd._get_sequence_nr
         #: The line and module that made each autograd node, by its thread and number there.
-        self._forward: OrderedDict[tuple[int, int], tuple[Line, str]] = OrderedDict()
+        self._forward: OrderedDict[tuple[int, int], tuple[Line, str] | None] = OrderedDict()
+        # The latest node is older than the run.
+        self._forward[get_ident(), self._next_node() - 1] = None
         #: For each thread, the last operator in which cuDNN began to time its algorithms.
         self.tuning: dict[int, tuple[bytes, int]] = {}
-        self.entry = bytes
+        self.entry: Callable[[], bytes] = bytes
         try:
             loaded = operators.load(torch)
         except SetupError as error:

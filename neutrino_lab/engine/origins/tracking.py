@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any, NamedTuple
 
-from neutrino_lab.engine.origins import dynamo, pytorch, ranges, staging, triton_settings
+from neutrino_lab.engine.origins import dynamo, members, pytorch, ranges, staging, triton_settings
 from neutrino_lab.engine.origins.frames import (
     BACKWARD_CALL,
     NO_LINE,
@@ -64,6 +64,7 @@ class Origins:
         #: The backward pass of the latest launch, and the thread that called it.
         self._backward = NO_BACKWARD, self._owner
         with contextlib.ExitStack() as self._cleanup:
+            self._cleanup.callback(members.forget_classes)
             nvtx = self._cleanup.enter_context(contextlib.closing(Nvtx()))
             self._cleanup.enter_context(when_imported({"torch": self._follow, **nvtx.actions()}))
             self._cleanup = self._cleanup.pop_all()

@@ -94,9 +94,9 @@ class Variables:
                 yield from self._in_variable(name, value, pointers)
 
     def _in_variable(self, name: str, value: object, pointers: Pointers) -> Iterable[Tensor]:
-        if not members.may_hold_arrays(type(value)):
+        if not members.may_hold_arrays(value):
             return ()
-        if arrays.reader(type(value)):
+        if arrays.reader(value):
             grads = ((name + step, each) for step, each in members.members(value).items())
             return _reached(((name, value), *grads), pointers)
         start: Members = {self._modules.known(value) or name: value}
