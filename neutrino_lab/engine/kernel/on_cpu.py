@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,21 +12,30 @@ from numpy.typing import NDArray
 
 from neutrino_lab.engine import cpu
 from neutrino_lab.engine.arena import Arena
+from neutrino_lab.engine.cpu.schedule import BLOCKS_PER_SM, WARPS_PER_SM
 from neutrino_lab.engine.demangling import demangle
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import Instrumented, build_unassembled
 from neutrino_lab.engine.kernel.arguments import Arguments, DeviceArray
 from neutrino_lab.engine.kernel.compiled import Compiled
+from neutrino_lab.engine.origins.staging import Staged, staging
 from neutrino_lab.engine.profiling import running_capture
 from neutrino_lab.engine.ptx.selection import VARIABLES, WARP_SIZE
 from neutrino_lab.engine.series import Request
+from neutrino_lab.engine.variants import code_hash
 from neutrino_lab.errors import InstrumentError, KernelError
 from neutrino_lab.probes import Probe
-from neutrino_lab.trace.metadata import Device, LaunchInfo, Route
+from neutrino_lab.trace.metadata import Device, LaunchInfo, Route, Variant
 
 PLACE = "the CPU executor"
 _CAPABILITY = 80
-_DEVICE = Device("CPU executor", 0, f"sm_{_CAPABILITY}", cpu.SM_COUNT, None)
+_LIMITS = {
+    "multiprocessor_count": cpu.SM_COUNT,
+    "warp_size": WARP_SIZE,
+    "max_threads_per_multiprocessor": WARPS_PER_SM * WARP_SIZE,
+    "max_blocks_per_multiprocessor": BLOCKS_PER_SM,
+}
+_DEVICE = Device("CPU executor", 0, f"sm_{_CAPABILITY}", cpu.SM_COUNT, None, _LIMITS)
 _DEFAULT_BYTES = 1 << 30
 _QUIET_SECONDS = 1.0
 
@@ -61,9 +71,9 @@ def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
     program, memory = _load(compiled), cpu.Memory()
     values = arguments.place(lambda span: memory.map(span.data, span.name))
     name, capture = demangle(compiled.symbol), running_capture()
-    info = LaunchInfo(name, shape.grid, shape.block, shape.shared_bytes, _DEVICE, 0, "skipped")
-    request = _Request(compiled, info, memory)
-    ticket = capture and capture.admit(capture.series(request))
+    request = _Request(compiled, _info(name, compiled, shape), memory)
+    with staging(Staged(arguments.copies, compiled.settings)):
+        ticket = capture and capture.admit(capture.series(request))
     if ticket and ticket.argument:
         program, values = request.program, [*values, ticket.argument]
     try:
@@ -77,6 +87,20 @@ def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
         raise
     if capture and ticket:
         capture.finish(ticket, duration_steps=steps)
+
+
+def _info(name: str, compiled: Compiled, shape: cpu.Shape) -> LaunchInfo:
+    """No registers are allocated here, so only a block's size limits how many an SM holds."""
+    program, resident = _load(compiled), shape.slot_count // cpu.SM_COUNT
+    variant = Variant(
+        code_hash(compiled.image, compiled.symbol),
+        None,
+        program.static_shared_bytes,
+        program.local_bytes,
+        compiled.settings,
+    )
+    info = LaunchInfo(name, shape.grid, shape.block, shape.shared_bytes, _DEVICE, 0, "skipped")
+    return replace(info, variant=variant, resident_blocks=resident)
 
 
 class _Progress:
@@ -102,8 +126,11 @@ class _Progress:
 
 
 class _Request(Request):
+    """It gives no `arguments`, whose addresses could be mistaken for those of host arrays."""
+
     def __init__(self, compiled: Compiled, info: LaunchInfo, memory: cpu.Memory) -> None:
         self._compiled, self.info, self._memory = compiled, info, memory
+        self._copies = [(buffer.address, buffer.size) for buffer in memory.buffers]
 
     def prepare(self, probe: Probe, route: Route | None) -> tuple[Image, Instrumented]:
         image, symbol = self._compiled.image, self._compiled.symbol
@@ -113,7 +140,13 @@ class _Request(Request):
             built = build_unassembled(image, symbol, probe, whole_warps=whole_warps)
             probed[key] = built, _decode_probed(built, _load(self._compiled))
         built, self.program = probed[key]
+        self.info = replace(self.info, probed_resident_blocks=self.info.resident_blocks)
         return image, built
+
+    def allocations(self) -> tuple[tuple[int, int], ...]:
+        program = _load(self._compiled)
+        variables = [(program.variable_address(k), v.size) for k, v in program.variables.items()]
+        return tuple(sorted(self._copies + variables))
 
     def arena(self, max_bytes: int | None) -> Arena:
         return Arena(_HostMemory(self._memory, max_bytes or _DEFAULT_BYTES))
