@@ -13,6 +13,8 @@ from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, MAX_CELLS, For
 CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS, STRIDES_WORD, EVEN, ATTACHED = range(9)
 # The columns of `Tables.sources`.
 ORIGIN, WORD, BITS, OFFSET, BASE, PATTERN, SCALE, SIGNED = range(8)
+#: What compacting gives in place of a size: the records are unsound, or the warps' counts differ.
+OVERWRITTEN, UNEVEN = -1, -2
 
 
 class Tables(NamedTuple):

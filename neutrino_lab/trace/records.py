@@ -108,7 +108,7 @@ class MapRecords:
 
     @source.setter
     def source(self, same_records: StreamSource) -> None:
-        self._content, self._held_bytes = same_records, 0
+        self._content = same_records
 
     @property
     def streams(self) -> Streams:
@@ -118,13 +118,13 @@ class MapRecords:
     @property
     def host_bytes(self) -> int:
         """The memory that the records hold now. Saved ones hold none."""
-        return self._content.nbytes if isinstance(self._content, Streams) else self._held_bytes
+        return self._held_bytes if callable(self._content) else self._content.nbytes
 
     @property
     def dropped(self) -> int:
         """The records that did not fit: of threads or of warps, as the map's level says."""
         if self._dropped is None:
-            self._dropped = int(self.streams.dropped.sum())
+            self._dropped = int(self.source.heads().dropped.sum())
         return self._dropped
 
     @property

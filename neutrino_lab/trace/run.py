@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.layout import Origin
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
+from neutrino_lab.trace import native
 from neutrino_lab.trace.batch import Batch, Warps
 from neutrino_lab.trace.cell_tables import ORIGIN, Tables
 from neutrino_lab.trace.fields import chosen_fields
-from neutrino_lab.trace.streams import Streams, StreamSource
+from neutrino_lab.trace.streams import StreamSource
 from neutrino_lab.trace.warp_starts import Origins, clock_difference, has_one_event, warps_of
 
 ALL_EVENTS = range(1 << 62)
@@ -50,53 +51,40 @@ class Run:
 
     def _decode(self, fields: Sequence[str] | None, window: range) -> Batch:
         scalar_fields, lane_fields = self._split_fields(fields)
-        streams = self.source.load()
-        counts = (streams.event_count - window.start).clip(0, len(window))
-        events, warp_size = int(counts.sum()), self.tables.warp_size
-        masks, columns = self._read(streams, window, events, scalar_fields, lane_fields)
-
+        chosen, tables, streams = scalar_fields + lane_fields, self.tables, self.source.load()
         warps = warps_of(streams.heads(), self.schema, len(self.positions), self.origins)
-        owner = np.repeat(np.arange(len(counts)), counts)
-        event = np.arange(events) - np.repeat(counts.cumsum() - counts - window.start, counts)
-        values = {}
-        for index, bits in sorted(zip(scalar_fields + lane_fields, columns, strict=True)):
-            field = self.schema.fields[index]
-            value = _interpret(field, bits, warps, owner)
-            if field.per_lane and value.ndim == 1:
-                value = np.broadcast_to(value[:, None], (events, warp_size))
-            values[field.name] = value
-        block, warp = np.divmod(owner, warps.sm.shape[1])
-        position = block + self.positions.start
-        grid = position if self.blocks is None else self.blocks[block]
-        return Batch(self.positions, warp_size, grid, position, warp, event, masks, values, warps)
-
-    def _read(
-        self,
-        streams: Streams,
-        window: range,
-        events: int,
-        scalar_fields: list[int],
-        lane_fields: list[int],
-    ) -> tuple[NDArray[np.uint64], list[NDArray[np.int64]]]:
-        from neutrino_lab.trace import cell_kernels
-
-        masks = np.empty(events, np.int64)
+        counts = streams.event_count
+        if window != ALL_EVENTS:
+            counts = (counts - window.start).clip(0, len(window))
+        events = int(counts.sum())
+        places = np.empty((4, events), np.int64)
         scalars = np.empty((len(scalar_fields), events), np.int64)
-        lanes = np.empty((len(lane_fields), events, self.tables.warp_size), np.int64)
-        if not cell_kernels.decode(
+        lanes = np.empty((len(lane_fields), events, tables.warp_size), np.int64)
+        if not native.call(
+            "decode",
             streams.cells,
-            streams.cell_count,
-            streams.event_count,
-            (window.start, window.stop),
-            self.tables.forms,
-            np.ascontiguousarray(self.tables.sources[:, scalar_fields + lane_fields]),
-            self.tables.slots,
-            masks,
-            scalars,
-            lanes,
+            *(
+                each.astype(np.int64, copy=False)
+                for each in (streams.cell_count, streams.event_count)
+            ),
+            *(tables.forms, tables.sources[:, chosen]),
+            np.zeros((tables.slots + 2, tables.warp_size), np.int64),
+            *(places, scalars, lanes),
+            *(window.start, window.stop, self.positions.start, warps.sm.shape[1]),
         ):
             raise TraceError(f"The records of map '{self.schema.name}' are damaged.")
-        return masks.view(np.uint64), [*scalars, *lanes]
+
+        values = {}
+        for index, bits in sorted(zip(chosen, [*scalars, *lanes], strict=True)):
+            field = self.schema.fields[index]
+            value = _interpret(field, bits, warps, counts)
+            if field.per_lane and value.ndim == 1:
+                value = np.broadcast_to(value[:, None], lanes.shape[1:])
+            values[field.name] = value
+        mask, position, warp, event = places
+        grid = position if self.blocks is None else self.blocks[position - self.positions.start]
+        where = self.positions, tables.warp_size, grid, position, warp, event
+        return Batch(*where, mask.view(np.uint64), values, warps)
 
     def _split_fields(self, wanted: Sequence[str] | None) -> tuple[list[int], list[int]]:
         """Indices of the fields with one value for all lanes, and of those with one for each."""
@@ -106,14 +94,14 @@ class Run:
 
 
 def _interpret(
-    field: Field, bits: NDArray[np.int64], warps: Warps, owner: NDArray[np.int64]
+    field: Field, bits: NDArray[np.int64], warps: Warps, counts: NDArray[np.int64]
 ) -> NDArray[Any]:
     if field.unit is Unit.CLOCK:
         return clock_difference(bits, warps.clock_origin)
     if field.unit is Unit.TIME:
         return bits - warps.time_origin
     if field.unit is Unit.ELAPSED:
-        started = warps.start_clock.ravel()[owner] + warps.clock_origin
+        started = (warps.start_clock.ravel() + warps.clock_origin).repeat(counts)
         return clock_difference(bits, started if bits.ndim == 1 else started[:, None])
     if field.type.bits == 64:
         views = {Type.U64: np.uint64, Type.S64: np.int64, Type.F64: np.float64}

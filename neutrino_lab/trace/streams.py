@@ -25,6 +25,10 @@ class Heads(NamedTuple):
 class StreamSource(Protocol):
     """Streams in memory or in a saved trace."""
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+
     def heads(self) -> Heads: ...
 
     def part(self, warps: range, cells: range) -> StreamSource:
@@ -47,7 +51,7 @@ class Streams:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values())
+        return sum(array.nbytes for array in vars(self).values() if array.strides[0])
 
     def heads(self) -> Heads:
         count = self.cell_count

@@ -10,6 +10,8 @@ from neutrino_lab.probes.schema import MapSchema
 from neutrino_lab.trace.batch import Warps
 from neutrino_lab.trace.streams import Heads
 
+_PIECE = 1 << 13
+
 
 class Origins(NamedTuple):
     """The earliest start of a map's warps, on the SM clock and on the global timer."""
@@ -19,10 +21,11 @@ class Origins(NamedTuple):
 
 
 def origins_of(heads: Heads) -> Origins:
-    clocks = _clocks(heads)
-    return Origins(
-        int(clocks[0] + clock_difference(clocks, clocks[0]).min()), int(heads.time.min())
-    )
+    first = _clocks(heads.stamp[:1])
+    # In pieces, the intermediate arrays stay in the processor's cache.
+    pieces = (heads.stamp[at : at + _PIECE] for at in range(0, len(heads.stamp), _PIECE))
+    earliest = min(clock_difference(_clocks(stamps), first).min() for stamps in pieces)
+    return Origins(int(first[0] + earliest), int(heads.time.min()))
 
 
 def warps_of(heads: Heads, schema: MapSchema, blocks: int, origins: Origins) -> Warps:
@@ -30,7 +33,7 @@ def warps_of(heads: Heads, schema: MapSchema, blocks: int, origins: Origins) -> 
         values.reshape(blocks, -1)
         for values in (
             heads.stamp & 0xFFFF,
-            clock_difference(_clocks(heads), origins.clock),
+            clock_difference(_clocks(heads.stamp), origins.clock),
             heads.time - origins.time,
             heads.event_count.clip(max=1) if has_one_event(schema) else heads.event_count,
             heads.dropped,
@@ -52,5 +55,5 @@ def clock_difference(later: NDArray[np.int64], earlier: Any) -> NDArray[np.int64
     return difference
 
 
-def _clocks(heads: Heads) -> NDArray[np.int64]:
-    return (heads.stamp & 0xFFFF0000) << 16 | heads.stamp >> 32 & 0xFFFFFFFF
+def _clocks(stamps: NDArray[np.int64]) -> NDArray[np.int64]:
+    return (stamps & 0xFFFF0000) << 16 | (stamps.view(np.uint64) >> np.uint64(32)).view(np.int64)

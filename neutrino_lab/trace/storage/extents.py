@@ -71,6 +71,10 @@ class StoredStreams:
             return Streams, tuple(vars(self.load()).values())
         return StoredStreams, (self.warps, self.cells)
 
+    @property
+    def nbytes(self) -> int:
+        return 0
+
     def heads(self) -> Heads:
         heads = Heads(*self.warps.read("F").T)
         cells, events = heads.cell_count, heads.event_count

@@ -1,0 +1,162 @@
+"""Merging the streams that a warp's lanes wrote."""
+
+import numpy as np
+
+from neutrino_lab.probes import layout
+from neutrino_lab.probes.layout import LEADER_CHANGE
+from neutrino_lab.trace import cell_tables as column
+from neutrino_lab.trace.loops.common import (
+    Cells,
+    Integers,
+    inlined,
+    lane_scratch,
+    record_cells,
+    stamp_at,
+    word_at,
+)
+
+_CLOCK_MASK = (1 << layout.CLOCK_BITS) - 1
+
+
+@inlined
+def find_chunks(cells: Cells, found: Integers, heap_start: int, map_index: int) -> int:
+    """Count one map's chunks. `found` gets warp, lane, first cell and end of those that fit."""
+    count, at = 0, heap_start
+    while at < len(cells) and cells[at, 0] and at + word_at(cells, at, 0) <= len(cells):
+        end = at + word_at(cells, at, 0)
+        if cells[at, 3] == map_index:
+            if count < len(found):
+                found[count, 0], found[count, 1] = cells[at, 1], cells[at, 2]
+                found[count, 2], found[count, 3] = at + 1, end
+            count += 1
+        at = end
+    return count
+
+
+@inlined
+def _copy(cells: Cells, first: int, last: int, out: Cells, written: int) -> None:
+    # Unsigned indices spare the test for negative ones.
+    for cell in range(last - first if len(out) else 0):
+        for word in range(4):
+            out[np.uint64(written + cell), word] = cells[np.uint64(first + cell), word]
+
+
+@inlined
+def close_gaps(cells: Cells, cell_counts: Integers, out: Cells, slab_cells: int) -> int:
+    written = 0
+    for warp in range(len(cell_counts)):
+        _copy(cells, warp * slab_cells, warp * slab_cells + cell_counts[warp], out, written)
+        written += cell_counts[warp]
+    return written
+
+
+@inlined
+def _record_end(cells: Cells, at: int, end: int, forms: Integers, warp_size: int) -> int:
+    """Where a record and the notes attached to it end, or -1 if they are unsound."""
+    tag = word_at(cells, at, 0)
+    if not 0 < tag & LEADER_CHANGE < len(forms):
+        return -1
+    at += record_cells(tag, forms, warp_size)
+    for _ in range(forms[tag & LEADER_CHANGE, column.ATTACHED]):
+        note = word_at(cells, at, 0) if at < end else 0
+        if not 0 < note & LEADER_CHANGE < len(forms):
+            return -1
+        at += record_cells(note, forms, warp_size)
+    return at if at <= end else -1
+
+
+@inlined
+def compact(
+    cells: Cells,
+    chunks: Integers,
+    forms: Integers,
+    out: Cells,
+    counts: Integers,
+    first_warp: int,
+    last_warp: int,
+    slab_start: int,
+    slab_cells: int,
+    warp_size: int,
+    cap: int,
+    is_even: int,
+) -> int:
+    """Merge the streams of each of some warps by their stamps, and return the cells they take.
+
+    `chunks` is sorted by warp and lane. With an empty `out`, it only fills `counts` with each
+    warp's cells, its events and the events past `cap`. If `is_even`, one column stands for every
+    warp, and is checked instead.
+    """
+    at, end, next_chunk, lanes = lane_scratch(), lane_scratch(), lane_scratch(), lane_scratch()
+    written, first_chunk, lanes[0] = 0, 0, 0
+    for warp in range(first_warp, last_warp):
+        index, warp_start = 0 if is_even else warp, written
+        header = slab_start + warp * slab_cells
+        at[0], end[0], next_chunk[0], streams = header + 1, header + slab_cells, first_chunk, 1
+        while first_chunk < len(chunks) and chunks[first_chunk, 0] == warp:
+            if chunks[first_chunk, 1] != lanes[streams - 1]:
+                lanes[streams], next_chunk[streams] = chunks[first_chunk, 1], first_chunk
+                at[streams] = end[streams] = 0
+                streams += 1
+            first_chunk += 1
+        if len(out) and next_chunk[0] == first_chunk and not counts[2, index]:
+            _copy(cells, header, header + counts[0, index], out, written)
+            written += counts[0, index]
+            continue
+        _copy(cells, header, header + 1, out, written)
+        written += 1
+
+        started, leader, events, excess = stamp_at(cells, header), 0, 0, 0
+        while True:
+            chosen, earliest, candidates = -1, _CLOCK_MASK + 1, 0
+            for stream in range(streams):
+                while at[stream] >= end[stream] or word_at(cells, at[stream], 0) == 0:
+                    chunk = next_chunk[stream]
+                    if chunk >= first_chunk or chunks[chunk, 1] != lanes[stream]:
+                        at[stream] = end[stream]
+                        break
+                    at[stream], end[stream] = chunks[chunk, 2], chunks[chunk, 3]
+                    next_chunk[stream] += 1
+                if at[stream] < end[stream]:
+                    form = word_at(cells, at[stream], 0) & LEADER_CHANGE
+                    if not 0 < form < len(forms):
+                        return column.OVERWRITTEN
+                    # A note without a stamp is written once per lane, so it cannot be too early.
+                    when, candidates = 0, candidates + 1
+                    if forms[form, column.STAMPED]:
+                        when = (stamp_at(cells, at[stream]) - started) & _CLOCK_MASK
+                    if when < earliest:
+                        chosen, earliest = stream, when
+            if chosen < 0:
+                break
+
+            # A stream that has no rival is followed to the end of its chunk.
+            first, limit = at[chosen], end[chosen]
+            while first < limit:
+                tag = word_at(cells, first, 0)
+                if not tag:
+                    break
+                last = _record_end(cells, first, limit, forms, warp_size)
+                if last < 0:
+                    return column.OVERWRITTEN
+                is_event = forms[tag & LEADER_CHANGE, column.SLOT] < 0
+                if is_event and events == cap:
+                    excess += 1
+                else:
+                    if lanes[chosen] != leader:
+                        leader = lanes[chosen]
+                        if len(out):
+                            out[written, 0], out[written, 1] = LEADER_CHANGE, leader
+                            out[written, 2] = out[written, 3] = 0
+                        written += 1
+                    _copy(cells, first, last, out, written)
+                    written, events = written + last - first, events + is_event
+                first = last
+                if candidates > 1:
+                    break
+            at[chosen] = first
+        found = written - warp_start, events, excess
+        if is_even and found != (counts[0, 0], counts[1, 0], counts[2, 0]):
+            return column.UNEVEN
+        if not is_even:
+            counts[0, warp], counts[1, warp], counts[2, warp] = found
+    return written
