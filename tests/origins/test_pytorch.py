@@ -135,11 +135,14 @@ def test_unusual_tensors_are_left_alone(run):
         def __torch_function__(cls, *_, **__):
             raise AssertionError
 
-    shared = torch.ones(4)
+    shared, weight = torch.ones(4), torch.ones(4, requires_grad=True)
+    with torch.no_grad():
+        stale_view = weight[:2].mul_(2)
     pointer = (spy := torch.ones(2, 3).T).data_ptr()
     spy = spy.as_subclass(Spy)
     others = [
         shared._lazy_clone(),
+        stale_view,
         torch.eye(3).to_sparse(),
         torch.ones(2, device="meta"),
         torch.nn.LazyLinear(2),

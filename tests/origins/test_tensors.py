@@ -95,6 +95,7 @@ reused = memory()
 run.launch()
 del reused
 first, last = None, operator()
+[y for y in ()]
 """
     pool = np.zeros(8)
     seen = cell(source, memory=pool.view, pointer=address(pool))
@@ -160,11 +161,12 @@ def test_no_code_of_the_users_runs():
     holder = type("Holder", (), spies)()
     holder.member = type("List", (list,), spies)([type("Dict", (dict,), spies)({key: array})])
     masked = type("Masked", (), {"__dict__": property(spy)})()
+    unhashable = type("Meta", (type,), {"__eq__": spy})("Odd", (), {})()
     del plain, array
     with Run() as run:
         names = run.launch(pointer).names
     assert (names, ran) == (["holder.member[0][0]"], [])
-    assert masked is not None
+    assert masked is not unhashable
 
 
 def test_the_work_for_a_launch_does_not_grow_with_the_namespace(monkeypatch):

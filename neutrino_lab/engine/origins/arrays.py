@@ -11,6 +11,9 @@ from neutrino_lab.trace.metadata import Tensor
 
 Reader = Callable[[str, Any], Tensor | None]
 
+#: With an older one, `_jax` might not notice a donation.
+_OLDEST_JAX = 0, 8
+
 
 def describe(name: str, value: object) -> Tensor | None:
     """None for what is no array, or has no plain memory."""
@@ -38,12 +41,19 @@ def gradient(value: Any) -> object:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():
         base = torch._C.TensorBase
-        return base.grad.__get__(value) if base.is_leaf.__get__(value) else None
+        # Asking whether a view is a leaf rebuilds its history, and can fail.
+        is_leaf = not base._is_view(value) and base.is_leaf.__get__(value)
+        return base.grad.__get__(value) if is_leaf else None
+
+
+def class_of(value: object) -> type:
+    """A class with a hash of its own counts as opaque, since caching it would run that."""
+    kind = type(value)
+    return kind if type(kind).__hash__ is type.__hash__ else object
 
 
 def reader(value: object) -> Reader | None:
-    kind: type = type(value)
-    return class_reader(kind)
+    return class_reader(class_of(value))
 
 
 @lru_cache(4096)
@@ -57,7 +67,10 @@ def class_reader(kind: type) -> Reader | None:
     library = str(kind.__module__).partition(".")[0]
     if (library, kind.__name__) == ("cupy", "ndarray"):
         return _cupy
-    return _jax if (library, kind.__name__) == ("jaxlib", "ArrayImpl") else None
+    if (library, kind.__name__) == ("jaxlib", "ArrayImpl"):
+        version = getattr(sys.modules.get("jax"), "__version_info__", ())
+        return _jax if version >= _OLDEST_JAX else None
+    return None
 
 
 def read_torch(name: str, value: Any) -> Tensor | None:

@@ -48,7 +48,7 @@ def follow(start: Members, path: Path) -> object:
 
 
 def may_hold_arrays(value: object) -> bool:
-    kind: type = type(value)
+    kind = arrays.class_of(value)
     return bool(arrays.class_reader(kind) or _class_reader(kind))
 
 
@@ -67,8 +67,7 @@ def attributes(value: object) -> dict[str, Any]:
 
 
 def _reader(value: object) -> Callable[[Any], Members] | None:
-    kind: type = type(value)
-    return _class_reader(kind)
+    return _class_reader(arrays.class_of(value))
 
 
 @lru_cache(4096)

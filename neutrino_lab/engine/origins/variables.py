@@ -1,5 +1,6 @@
 """Find the user's arrays that a launch was given."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -158,5 +159,7 @@ def _may_hold_pointers(tensor: Tensor) -> bool:
 
 
 def _is_local(frame: FrameType, name: str) -> bool:
+    """From Python 3.12, a cell's code also lists the variables of its comprehensions."""
     code = frame.f_code
-    return name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+    is_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
+    return is_function and name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
