@@ -8,17 +8,13 @@ from numpy.typing import NDArray
 
 from neutrino_lab.probes.layout import (
     CELL_WORDS,
-    HAS_HIGH_WORDS,
-    HAS_LOW_WORDS,
     BufferPlan,
-    Form,
     MapLayout,
-    Origin,
     Ring,
-    Source,
     Table,
 )
 from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, Field, MapSchema
+from neutrino_lab.trace.plain import plain_forms, plain_streams
 from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.trace.streams import Streams
 from neutrino_lab.trace.table import MapTable
@@ -42,7 +38,8 @@ def read_map(
     if layout.schema.type == "array":
         return MapRecords.from_buffer(layout, blocks, plan, index, cells, tallies)
     assert tallies is not None
-    forms, streams = _read_ring(layout, own.reshape(plan.warps, -1), tallies)
+    forms = plain_forms(layout.schema, layout.warp_size)
+    streams = _read_ring(layout, own.reshape(plan.warps, -1), tallies)
     shape = blocks, plan.warps // blocks
     return MapRecords(replace(layout, forms=forms), shape, streams.load, held_bytes=streams.nbytes)
 
@@ -97,9 +94,7 @@ def _merge(
     )
 
 
-def _read_ring(
-    layout: MapLayout, slabs: Words, tallies: NDArray[np.int64]
-) -> tuple[tuple[Form, ...], Streams]:
+def _read_ring(layout: MapLayout, slabs: Words, tallies: NDArray[np.int64]) -> Streams:
     """Put each ring in order, as ordinary records whose lanes are all written out."""
     schema, lanes, ring = layout.schema, layout.warp_size, Ring.of(layout.schema, layout.warp_size)
     records = slabs[:, CELL_WORDS:].reshape(len(slabs), -1, ring.words)
@@ -116,30 +111,6 @@ def _read_ring(
     mask = records[:, ring.starts[1] :][:, : lanes // 32]
     if schema.level == "thread":
         mask = np.packbits(is_kept, axis=1, bitorder="little").view(np.uint32)
-    head, tail, sources = [_constant(records, 1), mask], [], []
-    notes: list[Form] = []
-    for field, start in zip(schema.fields, ring.starts[2:], strict=True):
-        words = field.type.bits // 32
-        if field.per_lane:
-            sources.append(Source(Origin.LANES, base=len(notes)))
-            notes.append(Form(1, False, slot=len(notes), word=1, bits=field.type.bits))
-            tag = len(notes) + 1 | HAS_LOW_WORDS | HAS_HIGH_WORDS * (words == 2)
-            tail += [_constant(records, tag, 0, 0, 0), records[:, start : start + words * lanes]]
-        else:
-            sources.append(
-                Source(Origin.WORDS, sum(part.shape[1] for part in head), field.type.bits)
-            )
-            head.append(records[:, start : start + words])
-    head.append(_constant(records, *[0] * (-sum(part.shape[1] for part in head) % CELL_WORDS)))
-    cells = sum(part.shape[1] for part in head) // CELL_WORDS
-    event = Form(cells, False, mask_word=1, attached=len(notes), sources=tuple(sources))
-
-    events = np.hstack(head + tail)
-    cell_count = event_count * (events.shape[1] // CELL_WORDS)
-    starts = cell_count.cumsum() - cell_count
-    stream = np.insert(events.reshape(-1, CELL_WORDS), starts, slabs[:, :CELL_WORDS], axis=0)
-    return (event, *notes), Streams(stream, cell_count + 1, event_count, dropped)
-
-
-def _constant(like: Words, *words: int) -> Words:
-    return np.broadcast_to(np.array(words, np.uint32), (len(like), len(words)))
+    sizes = [field.type.bits // 32 * (lanes if field.per_lane else 1) for field in schema.fields]
+    fields = [records[:, at : at + size] for at, size in zip(ring.starts[2:], sizes, strict=True)]
+    return plain_streams(schema, slabs[:, :CELL_WORDS], event_count, dropped, mask, fields)

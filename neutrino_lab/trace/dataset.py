@@ -52,6 +52,7 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
         "event_count": (warps.event_count, Unit.NONE),
         "dropped": (warps.dropped, Unit.NONE),
     }
+    per_warp = {name: each for name, each in per_warp.items() if name not in launch.info.unrecorded}
     taken = {*_DIMENSIONS, *coords, *per_warp, "valid"}
     variables = {}
     chunking = cache(partial(_chunking, records))

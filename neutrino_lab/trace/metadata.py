@@ -157,5 +157,7 @@ class LaunchInfo:
     origin: Origin = Origin()
     address_space: AddressSpace = AddressSpace()
     map_bytes: int | None = None
+    #: What its warps lack of `sm`, `start_clock` and `start_time`, in a trace of the original.
+    unrecorded: tuple[str, ...] = ()
     rank: int | None = None
     host: str = ""

@@ -18,9 +18,9 @@ def open(path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> Tra
 
     Nothing in a trace is ever executed. A damaged, foreign or newer one raises `TraceError`.
     """
-    from neutrino_lab.trace import storage
+    from neutrino_lab.trace import finding
 
-    return Trace(*storage.read(path))
+    return Trace(*finding.read(path))
 
 
 def example(name: str) -> Trace:

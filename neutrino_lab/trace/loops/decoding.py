@@ -1,6 +1,5 @@
 """Decoding compacted streams."""
 
-
 from neutrino_lab.probes import layout
 from neutrino_lab.probes.layout import HAS_HIGH_WORDS, HAS_LOW_WORDS, HAS_MASK, LEADER_CHANGE
 from neutrino_lab.trace import cell_tables as column

@@ -21,8 +21,9 @@ from neutrino_lab.trace.storage.places import Place
 FORMAT = "neutrino_lab trace"
 FORMAT_VERSION = 1
 
-_DAMAGE = (OSError, ValueError, BadZipFile, zlib.error, EOFError)
-_MALFORMED = (LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+# zipfile raises RuntimeError where a damaged entry seems encrypted, or compressed in a new way.
+_DAMAGE = (OSError, ValueError, BadZipFile, zlib.error, EOFError, RuntimeError)
+_MALFORMED = (LookupError, TypeError, AttributeError, OverflowError)
 
 
 class Folder:

@@ -114,7 +114,9 @@ class Zipped(Place):
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         try:
-            return bytes(self.fs.zip.read(self.path)[start:end])
+            with self.fs.zip.open(self.path) as file:
+                file.seek(start or 0)
+                return bytes(file.read(None if end is None else end - file.tell()))
         except KeyError:
             raise FileNotFoundError(self.path) from None
 

@@ -1,5 +1,6 @@
 """Putting a whole trace in place of an older one, and of nothing else."""
 
+import glob
 import os
 import re
 import shutil
@@ -59,6 +60,8 @@ def copy(folder: Path, to: Place) -> None:
 
 def check_replaceable(target: Place) -> None:
     """Raise unless replacing `target` would lose nothing but a trace."""
+    if not target.is_local and glob.has_magic(target.path):
+        raise TraceError(f"fsspec takes '{target}' for a pattern. Leave *, ? and [ out of the URL.")
     if target.exists() and (problem := _problem(target)):
         raise TraceError(f"'{target}' {problem}, so it was left alone. Save to another path.")
 
@@ -79,8 +82,10 @@ def _problem(target: Place) -> str:
 
 
 def _is_archive(place: Place) -> bool:
-    with place.fs.open(place.path) as file:
-        return zipfile.is_zipfile(file)
+    try:
+        return trace_attributes(Zipped(place)) is not None
+    except (zipfile.BadZipFile, RuntimeError):
+        return False
 
 
 def _contents(root: Place) -> Iterator[str]:

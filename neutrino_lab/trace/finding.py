@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from neutrino_lab.errors import TraceError
+from neutrino_lab.trace import original
 from neutrino_lab.trace.storage import places, reading
 from neutrino_lab.trace.storage.arrays import METADATA
 from neutrino_lab.trace.storage.folder import explained, trace_attributes
@@ -22,8 +23,21 @@ def read(paths: PathLike | Iterable[PathLike]) -> Contents:
     if not named:
         raise TraceError("The list of traces to open is empty.")
     found = list({str(place): place for path in named for place in _find(path)}.values())
-    contents = [reading.read(place) for place in found]
+    contents = list(map(_read, found))
     return contents[0] if len(found) == 1 else _joined(found, contents)
+
+
+def _read(place: Place) -> Contents:
+    if _is_result(place):
+        return original.read(place.parent.parent, place.name)
+    with explained(place):
+        is_original = original.is_run(place.names())
+    return original.read(place) if is_original else reading.read(place)
+
+
+def _is_result(place: Place) -> bool:
+    """Whether it is the file of one launch of the original, which is what a callback gets."""
+    return place.name.endswith(".bin") and place.parent.name == "result" and place.is_file()
 
 
 def _find(path: PathLike) -> list[Place]:
@@ -46,12 +60,15 @@ def _find(path: PathLike) -> list[Place]:
 
 def _traces_in(place: Place, depth: int, is_named: bool = False) -> Iterator[Place]:
     with explained(place):
+        if _is_result(place):
+            yield place
+            return
         if place.is_file():
             if not (place.is_zip or (is_named and place.read(0, 2) == b"PK")):
                 return
             place = Zipped(place)
         names = place.names()
-        if trace_attributes(place):
+        if trace_attributes(place) or original.is_run(names):
             yield place
         elif {"cells", "index"} <= set(names):
             # Passing over a damaged trace would lose a rank in silence.
@@ -87,7 +104,8 @@ def _joined(found: Sequence[Place], contents: Sequence[Contents]) -> Contents:
         note if len(who) == len(found) else f"{', '.join(who)}: {note}"
         for note, who in owners.items()
     ]
-    if launches and all(launch.rank is None for launch in launches):
+    is_one_run = all(map(_is_result, found)) and len({place.parent.path for place in found}) == 1
+    if launches and not is_one_run and all(launch.rank is None for launch in launches):
         for rank, (own, _) in enumerate(contents):
             for launch in own:
                 launch.info = replace(launch.info, rank=rank)

@@ -1,0 +1,181 @@
+"""Buffers as a kernel leaves them, written here word by word, for warps of 32 and 64 lanes."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import neutrino_lab as lab
+from neutrino_lab.probes.layout import (
+    HAS_HIGH_WORDS,
+    HAS_LOW_WORDS,
+    HAS_MASK,
+    BufferPlan,
+    Form,
+    MapLayout,
+    Origin,
+    Source,
+)
+from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
+from neutrino_lab.trace import compaction, native
+from neutrino_lab.trace.buffers import read_map
+from neutrino_lab.trace.threads import in_parallel
+from tests.trace.synthetic import launch_of
+
+FIELDS = (
+    Field("clock", Type.U64, False, Unit.ELAPSED),
+    Field("addr", Type.U64, True, Unit.ADDRESS),
+)
+FORMS = (
+    Form(1, True, attached=1, sources=(Source(Origin.STAMP), Source(Origin.LANES, base=0))),
+    Form(1, False, slot=0, word=1, bits=64, strides_word=3, evenly_spaced=True),
+)
+BASE = 5 << 32
+
+
+@pytest.fixture(params=[32, 64])
+def lanes(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def several_threads(monkeypatch):
+    monkeypatch.setattr(compaction, "_CELLS_PER_THREAD", 1)
+    monkeypatch.setattr(compaction, "core_count", lambda: 3)
+
+
+def event(clock, first, mask=None):
+    """Lane `i` reads `BASE + first + 4 * i`."""
+    head = [1, clock, 0, 0] if mask is None else [1 | HAS_MASK, clock, 0, 0, *words(mask), 0, 0]
+    return [*head, 2, first, 5, 4]
+
+
+def words(value):
+    return [value & 0xFFFFFFFF, value >> 32]
+
+
+def padded(content, cells):
+    return content + [0] * (4 * cells - len(content))
+
+
+def chunk(warp, lane, content, cells=16):
+    return padded([cells, warp, lane, 0, *content], cells)
+
+
+def launch_from(lanes, slabs, slab_cells, heap=(), cap=None):
+    layout = MapLayout(
+        MapSchema("m", "warp", cap, FIELDS), lanes, FORMS, slab_cells, True, bool(cap)
+    )
+    content = [
+        word for sm, slab in enumerate(slabs) for word in padded([sm, 0, 0, 0, *slab], slab_cells)
+    ]
+    cells = np.array([0] * 8 + content + list(heap), np.uint32).reshape(-1, 4)
+    plan = BufferPlan(len(slabs), (slab_cells,), (0,), len(heap) // 4)
+    return launch_of(read_map(layout, len(slabs), plan, 0, cells, None)), cells
+
+
+@pytest.mark.parametrize("counts", [[2] * 7, [2, 2, 2, 2, 2, 2, 1], [0, 2, 1, 2, 2, 2, 2]])
+@pytest.mark.parametrize("slab_cells", [5, 6, 40])
+def test_slabs(lanes, counts, slab_cells, tmp_path):
+    slabs = [
+        [w for n in range(count) for w in event(n, 1000 * warp)]
+        for warp, count in enumerate(counts)
+    ]
+    launch, cells = launch_from(lanes, slabs, slab_cells)
+    expected = [
+        [warp, 0, n, lane, n, BASE + 1000 * warp + 4 * lane]
+        for warp, count in enumerate(counts)
+        for n in range(count)
+        for lane in range(lanes)
+    ]
+    lab.Trace([launch]).save(tmp_path)
+    for each in (launch, pickle.loads(pickle.dumps(launch)), lab.open(tmp_path)[0]):
+        assert each.records("m").values.tolist() == expected
+        assert each["m"].addr.count() == len(expected)
+        assert each.warps("m").sm.ravel().tolist() == list(range(7))
+    # Records are copied only where that frees most of the buffer.
+    assert np.shares_memory(launch.maps["m"].source.heads().stamp, cells) == (slab_cells < 40)
+
+
+def test_lanes_that_diverged_are_merged_by_their_stamps(lanes):
+    last = 1 << lanes - 1
+    heap = [
+        *chunk(1, lanes - 1, [*event(2, 200, last), *event(4, 400, last)]),
+        *chunk(1, 0, event(3, 300, 1)),
+        *chunk(1, lanes - 1, event(5, 500, last), cells=4),
+    ]
+    slabs = [event(9, 900, last | 1), event(1, 100, 1), []]
+    records = launch_from(lanes, slabs, 4, heap)[0].records("m")
+    assert records.clock.tolist() == [9, 9, 1, 2, 3, 4, 5]
+    assert records.lane.tolist() == [n * (lanes - 1) for n in (0, 1, 0, 1, 0, 1, 1)]
+    assert (records.addr == BASE + 100 * records.clock + 4 * records.lane).all()
+    capped = launch_from(lanes, slabs, 4, heap, cap=2)[0]
+    assert (capped.dropped, capped.records("m").clock.tolist()) == (3, [9, 9, 1, 2])
+
+
+def test_a_cap_within_slabs():
+    launch, _ = launch_from(32, [event(1, 0) + event(2, 0)] * 4, 5, cap=1)
+    assert (launch.dropped, launch.records("m", fields="clock").clock.tolist()) == (4, [1] * 4)
+
+
+def test_lanes_that_are_written_out(lanes):
+    lows, highs = [n * n for n in range(lanes)], list(range(lanes))
+    note = [2 | HAS_LOW_WORDS | HAS_HIGH_WORDS, 0, 0, 0, *lows, *highs]
+    view = launch_from(lanes, [[1, 7, 0, 0, *note]], 40)[0].dataset("m", masked=False)
+    assert view.addr.values.ravel().tolist() == [n << 32 | n * n for n in range(lanes)]
+
+
+def test_a_ring(lanes):
+    schema = MapSchema("m", "thread", 2, (Field("x", Type.U32, True),), "ring")
+    # Lane `i` saved `i` and then `100 + i`, and the last lane also 7, over its first.
+    first = [*[1] * (lanes - 1), 3, *[0] * lanes, *range(lanes - 1), 7]
+    second = [*[2] * lanes, *[0] * lanes, *range(100, 100 + lanes)]
+    cells = np.array([0] * 12 + first + second, np.uint32).reshape(-1, 4)
+    layout = MapLayout(schema, lanes, (), len(cells) - 2, False, True)
+    plan = BufferPlan(1, (layout.slab_cells,), (0,), 0)
+    launch = launch_of(read_map(layout, 1, plan, 0, cells, np.zeros(1, np.int64)))
+    values = launch["m"].x.values[0, 0].T.tolist()
+    assert values == [*([n, 100 + n] for n in range(lanes - 1)), [99 + lanes, 7]]
+    assert launch.dropped == 1
+
+
+@pytest.mark.parametrize(
+    ("slab", "heap"),
+    [([9, 0, 0, 0], []), ([1, 0, 0, 0], []), ([], chunk(2, 0, [])), ([], chunk(0, 32, []))],
+)
+def test_overwritten_records(slab, heap):
+    with pytest.raises(lab.TraceError, match="overwritten on the device"):
+        launch_from(32, [[], slab], 2, heap)[0].warps("m")
+
+
+def test_an_error_in_any_thread_is_raised():
+    assert in_parallel(abs, range(-50, 0)) == list(range(50, 0, -1))
+    with pytest.raises(ZeroDivisionError):
+        in_parallel(lambda n: 1 / n, range(-50, 50))
+
+
+def test_damaged_machine_code_is_not_run(tmp_path):
+    native._write(path := tmp_path / "loop.o", b"code")
+    assert native._read(path) == b"code"
+    path.write_bytes(path.read_bytes()[:-1])
+    assert native._read(path) is None
+
+
+WITHOUT_CUDA_OR_NUMBA = """
+import sys
+sys.modules.update(dict.fromkeys(["cuda", "nvidia", "triton", "numba"]))
+import neutrino_lab as lab
+lab.example("attention").save("run.zip")
+launch = lab.open("run.zip")[0]
+print(launch.records("dmat", blocks=0).addr.sum(), launch["dmat"].clock.max().values, repr(launch))
+"""
+
+
+def test_reading_needs_no_cuda_and_once_compiled_no_numba(tmp_path, pytestconfig):
+    launch = lab.example("attention")[0]
+    expected = f"{launch.records('dmat', blocks=0).addr.sum()} {launch['dmat'].clock.max().values}"
+    code = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath)!r}){WITHOUT_CUDA_OR_NUMBA}"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert printed.startswith(expected)
