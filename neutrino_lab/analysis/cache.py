@@ -19,8 +19,9 @@ from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
 
-#: Beyond this many accesses to sectors, only some sectors are followed.
+#: Beyond about this many accesses to sectors, only some sectors are followed.
 MOST_ACCESSES = 1 << 22
+_LEAST_ROOM = 1 << 10
 _MODEL = (
     "Hit rates and dram_bytes come from a model, and are not measured: one fully associative LRU "
     "cache of 32-byte sectors, empty at the launch, with no L1 before it."
@@ -71,27 +72,21 @@ def cache(launch: Launch, *, l2_bytes: int | None = None, bins: int = 128) -> xr
 
 def _followed_accesses(launch: Launch) -> tuple[Integers, Integers, int]:
     """The time and the sector of all accesses to one sector in so many, chosen by a hash."""
-    parts: list[Integers] = []
-    level = held = 0
-    function = partial(_batch_sectors, sm_frequency(launch))
-    for part, least in map_batches(launch, "dmat", None, function):
-        if least > level or held > MOST_ACCESSES:
-            level = max(least, level + (held > MOST_ACCESSES))
-            parts = [each[_luck(each[:, 1], level) == 0] for each in parts]
-            held = sum(map(len, parts))
-        parts.append(part[_luck(part[:, 1], level) == 0])
-        held += len(parts[-1])
-    times, sectors = np.concatenate(parts).T
+    room = max(2 * MOST_ACCESSES // len(launch.runs("dmat")), _LEAST_ROOM)
+    function = partial(_batch_sectors, sm_frequency(launch), room)
+    parts = list(map_batches(launch, "dmat", None, function))
+    level = max(least for _, least in parts)
+    times, sectors = np.concatenate([rows[_luck(rows[:, 1], level) == 0] for rows, _ in parts]).T
     return times, sectors, 1 << level
 
 
-def _batch_sectors(frequency: Frequency, batch: Batch) -> tuple[Integers, int]:
-    """Rows of time and sector, and the level of thinning that they needed."""
+def _batch_sectors(frequency: Frequency, room: int, batch: Batch) -> tuple[Integers, int]:
+    """Rows of time and sector, and the level of thinning at which they fit."""
     accesses, times = Accesses.of(batch), event_times(batch, "clock", frequency)["timer"]
-    rows, level = np.empty((MOST_ACCESSES, 2), np.int64), 0
-    while (count := _list_sectors(accesses, times, level, rows)) < 0:
-        level += 1
-    return rows[:count].copy(), level
+    rows, level = np.empty((room, 2), np.int64), 0
+    while (found := _list_sectors(accesses, times, level, rows))[1] < len(batch):
+        level += (len(batch) // (found[1] + 1)).bit_length()
+    return rows[: found[0]].copy(), level
 
 
 @compiled
@@ -102,8 +97,10 @@ def _luck(sectors: Integers, level: int) -> Integers:
 
 
 @compiled
-def _list_sectors(accesses: Accesses, times: Integers, level: int, found: Integers) -> int:
-    """Each event's distinct sectors. Returns their number, or -1 if they do not fit."""
+def _list_sectors(
+    accesses: Accesses, times: Integers, level: int, found: Integers
+) -> tuple[int, int]:
+    """Each event's distinct sectors. Returns their number, and that of the events that fit."""
     count = 0
     for event, mask in enumerate(accesses.masks):
         first, rows, highest = count, accesses.rows[event], -1
@@ -118,11 +115,11 @@ def _list_sectors(accesses: Accesses, times: Integers, level: int, found: Intege
                         at -= 1
                         is_new = found[at, 1] != sector
                     if is_new and count == len(found):
-                        return -1
+                        return count, event
                     if is_new:
                         found[count, 0], found[count, 1] = times[event], sector
                         count, highest = count + 1, max(highest, sector)
-    return count
+    return count, len(times)
 
 
 @compiled

@@ -12,8 +12,9 @@ from neutrino_lab.trace import Launch
 def coalescing(launch: Launch, *, by: By = "site") -> pd.DataFrame:
     """A row for each site or line that accesses global memory. Needs `dmat` or `overview`.
 
-    A request is one access of a warp, and a sector 32 aligned bytes. `ideal_sectors` would hold
-    each request's distinct bytes, and `efficiency` is that over `sectors`. `tensor` and `stride`,
+    A request is one access of a warp, and a sector 32 aligned bytes. `bytes` are each request's
+    distinct ones. `ideal_sectors` is the number if its lanes lay side by side,
+    and `efficiency` is that over `sectors`. `tensor` and `stride`,
     in bytes from lane to lane, are those of the most wasteful request. TMA copies are left out.
     """
     name = required_map(launch, "coalescing", "dmat", "overview")

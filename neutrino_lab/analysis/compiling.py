@@ -15,6 +15,10 @@ def compiled(function: F) -> F:
     return cast(F, numba.njit(cache=True, nogil=True)(function))
 
 
+def inlined(function: F) -> F:
+    return cast(F, numba.njit(inline="always")(function))
+
+
 def lane_rows(values: NDArray[np.generic], *, narrow: bool = False) -> Integers:
     """A per-lane field as one type for Numba. With `narrow`, a shared value has one column."""
     values = values[:, :1] if narrow and not values.strides[1] else values

@@ -35,8 +35,7 @@ def hazards(launch: Launch) -> pd.DataFrame:
     """
     name = required_map(launch, "hazards", "dmat", "overview")
     passes = partial(map_batches, launch, name, access_field_names(launch, name))
-    allocations = np.array(sorted(launch.info.address_space.allocations), np.int64).reshape(-1, 2)
-    starts, ends = allocations[:, 0].copy(), np.maximum.accumulate(allocations.sum(1))
+    starts, ends = _allocated(launch)
     strays: list[Integers] = []
     contested = _contested(passes(partial(_survey, starts, ends)), strays)
     races = list(passes(partial(_racers, contested))) if len(contested.pages) else []
@@ -48,6 +47,14 @@ def hazards(launch: Launch) -> pd.DataFrame:
     notes = line_notes(launch)
     notes += ["No allocations are known, so bounds were not checked."] * (not len(starts))
     return described(frame, launch, [name], {"address": "bytes"}, notes)
+
+
+def _allocated(launch: Launch) -> tuple[Integers, Integers]:
+    """The starts and ends of the allocations, with those that touch as one."""
+    pieces = np.array(sorted(launch.info.address_space.allocations), np.int64).reshape(-1, 2)
+    starts, ends = pieces[:, 0], np.maximum.accumulate(pieces.sum(1))
+    is_first = starts > np.r_[-1, ends][:-1]
+    return starts[is_first], ends[np.roll(is_first, -1)]
 
 
 def _survey(starts: Integers, ends: Integers, batch: Batch) -> tuple[ByteSet, ByteSet, Integers]:

@@ -13,6 +13,7 @@ from neutrino_lab.analysis.tensor_index import element_name, locate
 _VERBS = {"load": "read", "store": "written", "atomic": "updated"}
 #: A misaligned access costs a quarter more, and the cache usually makes up for that.
 _LEAST_EXCESS = 1.5
+_STRUCTURE_BYTES = 64
 _LOCAL_ARRAY = re.compile(r"\.local\b[^;\[]*\.b8\s+[\w$]+\[(\d+)\]")
 
 
@@ -21,7 +22,8 @@ def uncoalesced(evidence: Evidence) -> Iterator[Finding]:
     assert requests is not None
     names = locate(launch, requests["address"].to_numpy())["tensor"].fillna("").to_numpy()
     sizes = {tensor.name: tensor.itemsize for tensor in launch.info.address_space.tensors}
-    for site, worst, cost, ideal in _wasteful_lines(evidence, requests.assign(tensor=names)):
+    requests = _without_structures(requests.assign(tensor=names))
+    for site, worst, cost, ideal in _wasteful_lines(evidence, requests):
         subject = f"`{worst['tensor']}`" if worst["tensor"] else "Global memory"
         stride, size = worst["stride"], sizes.get(worst["tensor"])
         how = f"with a stride of {stride} bytes" if stride else "at scattered addresses"
@@ -105,6 +107,14 @@ def likely_bugs(evidence: Evidence) -> Iterator[Finding]:
             message = f"Memory is {verb} outside every known allocation, at {place}"
             remedy = "Check the index against the array's size."
             yield Finding("out of bounds", 1.0, message, seen, remedy, row["site"])
+
+
+def _without_structures(requests: pd.DataFrame) -> pd.DataFrame:
+    """Leave out loads that together read all of a small structure: L1 serves all but the first."""
+    loads = requests[(requests["kind"] == "load") & requests["stride"].between(1, _STRUCTURE_BYTES)]
+    fields = loads.assign(offset=loads["address"] % loads["stride"]).groupby(["tensor", "stride"])
+    covered = fields["offset"].transform("nunique") * fields["width"].transform("min")
+    return requests.drop(loads.index[covered >= loads["stride"]])
 
 
 def _wasteful_lines(

@@ -5,20 +5,20 @@ from neutrino_lab.trace.metadata import Device
 
 #: Dense FLOPs of one SM in a cycle: f32, f64 and f16, and on its tensor cores f16 and f64.
 _FLOPS = {
-    75: (128, 4, 256, 1024, 0),
-    80: (128, 64, 512, 2048, 128),
-    86: (256, 4, 256, 1024, 0),
-    89: (256, 4, 256, 1024, 0),
-    90: (256, 128, 512, 4096, 256),
+    "sm_75": (128, 4, 256, 1024, 0),
+    "sm_80": (128, 64, 512, 2048, 128),
+    "sm_86": (256, 4, 256, 1024, 0),
+    "sm_89": (256, 4, 256, 1024, 0),
+    "sm_90": (256, 128, 512, 4096, 256),
 }
 _TENSOR_SPEEDS = {"tf32": 0.5, "f16": 1, "bf16": 1} | dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 2)
 _L1_BYTES = 128
 
 
-def sm_flops_per_cycle(device: Device, operation: Operation) -> float | None:
-    if device.clock_khz is None or device.capability not in _FLOPS:
+def _sm_flops_per_cycle(device: Device, operation: Operation) -> float | None:
+    if (rates := _FLOPS.get(device.arch.removesuffix("a"))) is None:
         return None
-    f32, f64, f16, tensor, tensor_f64 = _FLOPS[device.capability]
+    f32, f64, f16, tensor, tensor_f64 = rates
     if not operation.shape:
         return {"f32": f32, "f64": f64}.get(operation.type, f16)
     speed = _TENSOR_SPEEDS.get(operation.type, 0)
@@ -26,7 +26,7 @@ def sm_flops_per_cycle(device: Device, operation: Operation) -> float | None:
 
 
 def flops_per_second(device: Device, operation: Operation) -> float | None:
-    return _of_all_sms(device, sm_flops_per_cycle(device, operation))
+    return _of_all_sms(device, _sm_flops_per_cycle(device, operation))
 
 
 def l1_bytes_per_second(device: Device) -> float | None:

@@ -6,16 +6,18 @@ size. An inactive lane has 0. Costs depend on nothing else, and a kernel has few
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import Integers, compiled, inlined
 
 SECTOR_BYTES = 32
-#: How a site is counted. Shared loads can serve two lanes at once, and atomics never broadcast.
-IGNORED, GLOBAL, SHARED_LOAD, SHARED_STORE, SHARED_ATOMIC, BULK = range(6)
+#: How a site is counted. In SHARED_SERIAL, even lanes with the same address take turns.
+IGNORED, GLOBAL, SHARED_LOAD, SHARED_STORE, SHARED_SERIAL, BULK = range(6)
 #: The columns of a tally. Those from WASTE on describe the site's most wasteful request.
 REQUESTS, BYTES, COST, IDEAL, WASTE, ADDRESS, STRIDE, WIDTH = range(8)
 COLUMNS = 8
 
-_LANES, _BANKS, _REMEMBERED = 32, 32, 512
+_LANES, _BANKS, _WAVEFRONT_BYTES, _REMEMBERED = 32, 32, 128, 512
+_SET_SLOTS, _UNSEEN = 512, 1 << 62
+_SCRAMBLER = 0x2545F4914F6CDD1D
 
 
 @compiled
@@ -32,7 +34,8 @@ def tally_requests(
     known = np.zeros((_REMEMBERED, _LANES), np.int64)
     # The mode, bytes, cost, ideal cost, stride and width of each known pattern.
     facts = np.zeros((_REMEMBERED, 6), np.int64)
-    pattern, scratch = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
+    pattern, depths = np.empty(_LANES, np.int64), np.zeros(_BANKS, np.int64)
+    seen = np.empty(_SET_SLOTS, np.int64)
     for event in range(len(masks)):
         mask, mode, site, weight = masks[event], modes[event], sites[event], weights[event]
         if mode == IGNORED or not mask:
@@ -55,19 +58,14 @@ def tally_requests(
                 pattern[lane] = word & -(mask >> lane & 1)
 
         mixed = pattern[first] + 31 * pattern[5] + 961 * pattern[26] + mask + mode
-        slot = (mixed * 0x2545F4914F6CDD1D >> 40) % _REMEMBERED
+        slot = (mixed * _SCRAMBLER >> 40) % _REMEMBERED
         differs = facts[slot, 0] ^ mode
         for lane in range(_LANES):
             differs |= known[slot, lane] ^ pattern[lane]
         if differs:
             for lane in range(_LANES):
                 known[slot, lane] = pattern[lane]
-            nbytes, width = _sizes(pattern)
-            cost, ideal = (
-                _sectors(pattern, scratch)
-                if mode == GLOBAL
-                else _wavefronts(pattern, width, mode, scratch)
-            )
+            nbytes, cost, ideal, width = _costs(pattern, mode, seen, depths)
             facts[slot] = mode, nbytes, cost, ideal, _stride(pattern), width
 
         nbytes, cost, ideal = facts[slot, 1], facts[slot, 2], facts[slot, 3]
@@ -81,60 +79,70 @@ def tally_requests(
                 tally[site, STRIDE], tally[site, WIDTH] = facts[slot, 4], facts[slot, 5]
 
 
+@inlined
+def _is_new(seen: Integers, key: int) -> bool:
+    """Add a key to a small hash set."""
+    slot = key * _SCRAMBLER >> 55 & _SET_SLOTS - 1
+    while seen[slot] != _UNSEEN and seen[slot] != key:
+        slot = slot + 1 & _SET_SLOTS - 1
+    is_new: bool = seen[slot] != key
+    seen[slot] = key
+    return is_new
+
+
 @compiled
-def _sizes(pattern: Integers) -> tuple[int, int]:
-    total = widest = 0
+def _costs(pattern: Integers, mode: int, seen: Integers, depths: Integers) -> tuple[int, ...]:
+    """Distinct bytes, cost, ideal cost and width. The ideal packs the lanes' bytes with no gaps."""
+    seen[:] = _UNSEEN
+    distinct = asked = width = cost = 0
     for word in pattern:
-        total, widest = total + (word & 63), max(widest, word & 63)
-    return total, widest
+        if word:
+            distinct += (word & 63) * _is_new(seen, word >> 6 << 1 | 1)
+            asked, width = asked + (word & 63), max(width, word & 63)
+            # An access is aligned to its size, so it lies in one sector.
+            cost += mode == GLOBAL and _is_new(seen, word >> 11 << 1)
+    if mode == GLOBAL:
+        return distinct, cost, min(cost, -(-asked // SECTOR_BYTES)), width
+
+    # The banks serve lanes in groups of 128 bytes, and a load can join two groups.
+    group = min(_LANES, _WAVEFRONT_BYTES // max(width, 1))
+    for start in range(0, _LANES, 2 * group):
+        both = pattern[start : start + 2 * group]
+        if mode == SHARED_LOAD and group < _LANES and _can_join(both, depths):
+            cost += 1
+            continue
+        for first in range(start, min(start + 2 * group, _LANES), group):
+            depths[:] = 0
+            for word in pattern[first : first + group]:
+                if word and (mode == SHARED_SERIAL or _is_new(seen, word >> 8 << 6 | first << 1)):
+                    depths[word >> 8 & _BANKS - 1] += 1
+            cost += _greatest(depths)
+    return distinct, cost, min(cost, -(-asked // _WAVEFRONT_BYTES)), width
+
+
+@inlined
+def _greatest(values: Integers) -> int:
+    greatest = 0
+    for value in values:
+        greatest = max(greatest, value)
+    return greatest
 
 
 @compiled
-def _sectors(pattern: Integers, ordered: Integers) -> tuple[int, int]:
-    """The sectors touched, and the fewest that could hold the distinct bytes."""
-    count = 0
-    for word in pattern:
-        if word & 63:
-            at, count = count, count + 1
-            while at and ordered[at - 1] > word:
-                ordered[at], at = ordered[at - 1], at - 1
-            ordered[at] = word
-    sectors, distinct, covered = 0, 0, -(1 << 60)
-    for word in ordered[:count]:
-        start, end = max(word >> 6, covered), (word >> 6) + (word & 63)
-        if end > start:
-            sectors += ((end - 1) >> 5) - max(start >> 5, ((covered - 1) >> 5) + 1) + 1
-            distinct, covered = distinct + end - start, end
-    return sectors, -(-distinct // SECTOR_BYTES)
-
-
-@compiled
-def _wavefronts(pattern: Integers, width: int, mode: int, depths: Integers) -> tuple[int, int]:
-    """A group of lanes that moves 128 bytes takes as many turns as its busiest bank has words."""
-    group = min(_LANES, 4 * _BANKS // max(width, 1))
-    if group < _LANES and mode == SHARED_LOAD and (_pairs(pattern, 1) or _pairs(pattern, 2)):
-        group *= 2
-    wavefronts = ideal = 0
-    for start in range(0, _LANES, group):
-        depths[:] = 0
-        for lane in range(start, start + group):
-            word, is_new = pattern[lane] >> 8, pattern[lane] != 0
-            for other in range(start, lane if mode != SHARED_ATOMIC else start):
-                is_new &= not pattern[other] or pattern[other] >> 8 != word
-            depths[word % _BANKS] += is_new
-        deepest = depths.max()
-        wavefronts, ideal = wavefronts + deepest, ideal + (deepest > 0)
-    return wavefronts, ideal
-
-
-@compiled
-def _pairs(pattern: Integers, distance: int) -> bool:
-    """Whether each lane reads what the lane at that distance does, where both are active."""
-    for lane in range(_LANES):
-        partner = pattern[lane ^ distance]
-        if pattern[lane] and partner and pattern[lane] != partner:
+def _can_join(lanes: Integers, banks: Integers) -> bool:
+    """No bank has two words, and all lanes read what lane ^ 1 does, or all what lane ^ 2 does."""
+    banks[:] = 0
+    next_agree = second_agree = True
+    is_used = False
+    for lane, word in enumerate(lanes):
+        bank = word >> 8 & _BANKS - 1
+        if word and banks[bank] not in (0, word):
             return False
-    return True
+        if word:
+            banks[bank], is_used = word, True
+            next_agree &= lanes[lane ^ 1] in (0, word)
+            second_agree &= lanes[lane ^ 2] in (0, word)
+    return (next_agree or second_agree) and is_used
 
 
 @compiled

@@ -1,6 +1,5 @@
 """Each site's requests to global or to shared memory, and what they cost."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,7 @@ from neutrino_lab.trace import Batch, Launch
 
 _NAMES = ["requests", "bytes", "cost", "ideal", "waste", "address", "stride", "width", "kind"]
 _KIND = costs.COLUMNS
-_SHARED_MODES = np.array([costs.SHARED_LOAD, costs.SHARED_STORE, costs.SHARED_ATOMIC])
+_SHARED_MODES = np.array([costs.SHARED_LOAD, costs.SHARED_STORE, costs.SHARED_SERIAL])
 
 
 def site_requests(launch: Launch, name: str, *, shared: bool) -> pd.DataFrame:
@@ -35,9 +34,12 @@ def _fixed_mode(opcode: str, shared: bool) -> int:
     """The mode of a site whose kind does not decide it."""
     if ".bulk" in opcode:
         return costs.BULK
+    if not shared:
+        return costs.GLOBAL
+    if opcode.startswith(("cp.async", "LDGSTS")):
+        return costs.SHARED_SERIAL
     # Each matrix takes a turn of its own, as a store's quarter of a warp does.
-    is_matrix = re.match("ldmatrix|LDSM", opcode)
-    return costs.GLOBAL if not shared else costs.SHARED_STORE if is_matrix else costs.IGNORED
+    return costs.SHARED_STORE if opcode.startswith(("ldmatrix", "LDSM")) else costs.IGNORED
 
 
 def _tally(fixed: Integers, shared: bool, batch: Batch) -> Integers:

@@ -33,7 +33,7 @@ def block_limits(launch: Launch) -> dict[str, int]:
     shared = launch.info.shared_bytes + (variant.static_shared_bytes if variant else 0)
     if shared and (held := properties.get("max_shared_memory_per_multiprocessor")):
         shared += properties.get("reserved_shared_memory_per_block", 0)
-        unit = 128 if launch.device.capability >= 80 else 256
+        unit = 256 if launch.device.arch.startswith("sm_7") else 128
         limits["shared memory"] = held // _round_up(shared, unit)
     return limits
 

@@ -12,6 +12,7 @@ from neutrino_lab.analysis.batching import merge_batches
 from neutrino_lab.analysis.cache import cache
 from neutrino_lab.analysis.required import required_map
 from neutrino_lab.analysis.results import described
+from neutrino_lab.analysis.tensors import AMOUNTS, tensors
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 
@@ -28,7 +29,7 @@ def roofline(
 
     Needs `overview`, or both of: `gmem_bytes` or `dmat`, and `flops` or `tensorop_count`. Rates
     use `duration_us`: pass the unprobed time, as the launch's own includes its probes. The bytes
-    of DRAM are all that were asked for, or with `model_l2` those that miss in `cache`'s model.
+    of DRAM are at most each known tensor's size, or with `model_l2` the misses in `cache`'s model.
     `bound` names the lower roof, and `share_of_roof` is how near to it the kernel came.
     """
     byte_map = required_map(launch, "roofline", *_FIELDS)
@@ -37,12 +38,10 @@ def roofline(
         raise TraceError(f"duration_us must be a number above 0, not {duration_us!r}.")
     device, scale = launch.device, launch.block_count / len(launch.recorded_blocks)
     nbytes = merge_batches(launch, byte_map, _FIELDS[byte_map], _batch_bytes, add)
-    dram = cache(launch)["dram_bytes"].sum().item() if model_l2 else nbytes
     levels = [
         ("L1", nbytes, peaks.l1_bytes_per_second(device)),
-        (f"DRAM, {'by a model of L2' if model_l2 else 'if nothing is cached'}", dram,
-         peaks.dram_bytes_per_second(device)),
-    ]  # fmt: skip
+        (*_dram(launch, nbytes, scale, model_l2), peaks.dram_bytes_per_second(device)),
+    ]
     by_pipe = Counter[Operation]()
     for each, (_, flops) in work.operation_counts(launch, flop_map).items():
         by_pipe[Operation(each.type, 0, each.shape and "tensor")] += flops
@@ -74,6 +73,20 @@ def roofline(
         notes.append("Rates are of the probed kernel's time. Pass duration_us for the original's.")
     order = ["arithmetic", "level", *_UNITS, "bound", "share_of_roof"]
     return described(frame[order], launch, [byte_map, flop_map], _UNITS, notes)
+
+
+def _dram(launch: Launch, nbytes: int, scale: float, model_l2: bool) -> tuple[str, int]:
+    """No probe sees the caches, so the level's name states what is assumed of them."""
+    if model_l2:
+        if not (missed := cache(launch)["dram_bytes"]).size and nbytes:
+            raise TraceError("model_l2 needs the size of the L2, which this device does not give.")
+        return "DRAM, by a model of L2", int(missed.sum())
+    if not (launch.info.address_space.tensors and {"dmat", "overview"} & set(launch.maps)):
+        return "DRAM, if nothing is cached", nbytes
+    traffic = tensors(launch)
+    sizes = traffic["size_bytes"].to_numpy(float, na_value=np.inf) / scale
+    moved = np.minimum(traffic[AMOUNTS].to_numpy(), sizes[:, None])
+    return "DRAM, if each tensor moves once", round(moved.sum())
 
 
 def _batch_bytes(batch: Batch) -> int:

@@ -16,7 +16,7 @@ from neutrino_lab.analysis.tensor_index import TensorIndex, owner_of
 from neutrino_lab.probes.schema import ACCESS_KINDS
 from neutrino_lab.trace import Batch, Launch
 
-_AMOUNTS = [f"{kind}_bytes" for kind in ACCESS_KINDS]
+AMOUNTS = [f"{kind}_bytes" for kind in ACCESS_KINDS]
 
 
 def tensors(launch: Launch) -> pd.DataFrame:
@@ -36,10 +36,10 @@ def tensors(launch: Launch) -> pd.DataFrame:
         "dtype": pd.array([*(tensor.dtype for tensor in known), None], "string"),
         "size_bytes": pd.array([*sizes, None], "Int64"),
     }
-    frame = pd.DataFrame(columns | dict(zip(_AMOUNTS, traffic.T, strict=True)))
+    frame = pd.DataFrame(columns | dict(zip(AMOUNTS, traffic.T, strict=True)))
     frame = frame[traffic.any(1)].reset_index(drop=True)
-    frame["passes"] = frame[_AMOUNTS].sum(axis=1) / frame["size_bytes"]
-    return described(frame, launch, [name], dict.fromkeys(["size_bytes", *_AMOUNTS], "bytes"))
+    frame["passes"] = frame[AMOUNTS].sum(axis=1) / frame["size_bytes"]
+    return described(frame, launch, [name], dict.fromkeys(["size_bytes", *AMOUNTS], "bytes"))
 
 
 def _batch_traffic(index: TensorIndex, batch: Batch) -> Integers:

@@ -108,9 +108,7 @@ template <class T> __global__ void async_patterns(const char* in, char* out) {
         int at = ((const int*)in)[32 * p + threadIdx.x];
         unsigned to = __cvta_generic_to_shared(held + at);
         const T* from = (const T*)out + threadIdx.x;
-        if (at >= 0 && sizeof(T) == 16)
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(to), "l"(from));
-        else if (at >= 0)
+        if (at >= 0)
             asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(to), "l"(from));
         asm volatile("cp.async.wait_all;");
         __syncthreads();

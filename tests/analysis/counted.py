@@ -31,7 +31,7 @@ LAUNCHES = [
     *((f"patterns<{name}>", 1, 32, []) for name in ("char", "short", "int", "int2", "int4")),
     *((f"matrix_patterns<{count}>", 1, 32, []) for count in (1, 2, 4)),
     ("atomic_patterns", 1, 32, []),
-    *((f"async_patterns<{name}>", 1, 32, []) for name in ("int", "int4")),
+    ("async_patterns<int>", 1, 32, []),
 ]
 METRICS = {
     "load_requests": "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
@@ -79,8 +79,7 @@ def count(path):
     command = ["ncu", "--csv", "--page", "raw", "--print-units", "base", "--clock-control", "none"]
     command += ["--print-metric-instances", "values", "--metrics", ",".join(METRICS.values())]
     command += [sys.executable, "-m", "tests.analysis.counted"]
-    output = subprocess.run(command, capture_output=True, text=True).stdout
-    Path(path).with_suffix(".csv").write_text(output)
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     _units, *rows = csv.DictReader(line for line in output.split("\n") if line.startswith('"'))
     lines = []
     for case, row in zip(LAUNCHES, rows, strict=True):

@@ -56,3 +56,15 @@ template <int REGISTERS> __global__ __maxnreg__(REGISTERS) void crowded(const fl
     }
     out[i] = kept[0];
 }
+
+__global__ void detour(const float* in, float* out, int steps) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    float value = in[i];
+    if (threadIdx.x % 2) {
+#pragma unroll 1
+        for (int step = 0; step < steps; step++) value += 1;
+    }
+#pragma unroll
+    for (int step = 0; step < 300; step++) value = value * value + 1;
+    out[i] = value;
+}

@@ -43,7 +43,8 @@ def enter():
 def draw():
     age = nl.u32(nl.elapsed())
     odds = nl.u32(min(nl.u32((warp >> 11) + 1) * nl.u32((age >> 14) + 1), 1 << 24))
-    luck = nl.u32((age ^ nl.u32(warp * 0x85EBCA6B)) * 0x9E3779B1)
+    mixed = nl.u32((age + warp * 0x1F3D5B79) * 0x85EBCA6B)
+    luck = nl.u32((mixed ^ mixed >> 15) * 0x9E3779B1)
     weight = odds if (luck * odds) >> 32 == 0 else 0
 
 
