@@ -3,29 +3,68 @@
 Run from the repository's root: python -m benchmarks.trace_views
 """
 
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import neutrino_lab as lab
+from neutrino_lab.probes.layout import CONTROL_CELLS, BufferPlan
+from neutrino_lab.trace.buffers import read_map
+from neutrino_lab.trace.metadata import AddressSpace, Origin, Tensor, Variant
 from neutrino_lab.trace.storage import TraceWriter
-from tests.trace.synthetic import tiled_launch
+from tests.trace.synthetic import launch_of, tiled_launch
+
+FRESH_PROCESS = """
+import sys, time, numpy
+start = time.perf_counter()
+import neutrino_lab as lab
+next(lab.open(sys.argv[1])[0].batches("dmat"))
+print(f"  open and decode, after NumPy's import {(time.perf_counter() - start) * 1e3:9,.1f} ms")
+"""
 
 
 def report(label: str, work: Callable[[], object]) -> None:
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     work()
-    print(f"  {label:36} {(time.perf_counter() - start) * 1e3:10,.1f} ms")
+    wall, cpu = time.perf_counter() - start, time.process_time() - cpu
+    print(f"  {label:36} {wall * 1e3:10,.1f} ms {cpu * 1e3:10,.1f} ms of CPU")
+
+
+def read_all(path: Path) -> None:
+    for launch in lab.open(path):
+        for run in launch.runs("dmat"):
+            run.source.load()
 
 
 def time_storage(trace: lab.Trace, path: Path) -> None:
     report("save", lambda: trace.save(path))
     report("open", lambda: lab.open(path))
-    report("open and read all", lambda: [x.maps["dmat"].streams for x in lab.open(path)])
-    stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
-    raw = sum(launch.maps["dmat"].streams.cells.nbytes for launch in trace)
+    report("open and read all", lambda: read_all(path))
+    stored = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+    raw = sum(run.nbytes for launch in trace for run in launch.runs("dmat"))
     print(f"  {raw / 1e6:,.2f} MB of cells take {stored / 1e6:,.2f} MB on disk")
+
+
+def time_first_read(name: str, warps: int = 1 << 19) -> None:
+    """The buffer that `p[i] += 1` leaves: one warp's from the CPU executor, repeated."""
+    kernel = lab.Kernel("__global__ void inc(float* p) { p[threadIdx.x] += 1; }", "inc")
+    with lab.profile(name) as trace:
+        kernel[1, 32](np.ones(32, np.float32))
+    layout, stream = trace[0].maps[name].layout, trace[0].maps[name].streams.cells
+    plan = BufferPlan(warps, (layout.slab_cells,), (0,), 0)
+    cells = np.zeros((plan.heap_start, 4), np.uint32)
+    cells[CONTROL_CELLS:].reshape(warps, -1, 4)[:, : len(stream)] = stream
+    next(launch_of(read_map(layout, warps // 8, plan, 0, cells, None)).batches(name))
+    launch = launch_of(records := read_map(layout, warps // 8, plan, 0, cells, None))
+    report(f"{name}: put in order", lambda: records.source)
+    report(f"{name}: cut into runs", lambda: launch.runs(name))
+    report(f"{name}: all batches", lambda: sum(map(len, launch.batches(name))))
 
 
 def time_views(launch: lab.Launch) -> None:
@@ -39,11 +78,36 @@ def time_views(launch: lab.Launch) -> None:
         report("records of up to 64 blocks", lambda: launch.records("dmat", blocks=slice(64)))
 
 
+def training_run(count: int) -> lab.Trace:
+    """Steps of 500 launches of 50 kernels, each with its own origin, tensors and times."""
+    tiny, allocations = tiled_launch(4, 2, 2), tuple((n << 21, 1 << 21) for n in range(300))
+    variants = [Variant(f"{n:032x}", 40, 0, 0, (("num_warps", "4"),)) for n in range(50)]
+
+    def launch(number: int) -> lab.Launch:
+        place, shape = number % 500, (8, 1024, 768)
+        tensors = tuple(
+            Tensor(name, (place + n) << 21, shape, (3 << 20, 3072, 4), "float32", 4)
+            for n, name in enumerate("qkv")
+        )
+        info = replace(
+            tiny.info,
+            kernel=f"void at::native::vectorized_elementwise_kernel<4, Functor{place % 50}>",
+            start_us=number * 20.125,
+            duration_us=number % 977 / 32,
+            variant=variants[place % 50],
+            origin=Origin("gpt.py", 80, "y = f(x)", "aten::add", f"h.{place}", (shape,), ("step",)),
+            address_space=AddressSpace(tensors, allocations),
+        )
+        return lab.Launch(info, tiny.code, tiny.maps, tiny.probes)
+
+    return lab.Trace(map(launch, range(count)))
+
+
 def time_many_launches(path: Path) -> None:
-    trace = lab.Trace([tiled_launch(4, 2, 2)] * 10_000)
+    trace = training_run(10_000)
     report("launches", lambda: trace.launches)
     report("text and HTML", lambda: (repr(trace), trace._repr_html_()))
-    report("select", lambda: trace.select("re:^tile"))
+    report("select", lambda: trace.select("Functor1", range="step"))
     time_storage(trace, path / "many.zarr")
     with TraceWriter(path / "live.zarr") as writer:
         report("a commit for each launch", lambda: list(map(writer.append, trace)))
@@ -62,6 +126,14 @@ def main() -> None:
             launch = tiled_launch(*shape)
             time_views(launch)
             time_storage(lab.Trace([launch]), Path(folder, "one.zarr"))
+        print("4 million events, saved as a zip file")
+        time_storage(lab.Trace([tiled_launch()]), Path(folder, "one.zip"))
+        time_views(lab.open(Path(folder, "one.zip"))[0])
+        print("A fresh process", flush=True)
+        subprocess.run([sys.executable, "-c", FRESH_PROCESS, Path(folder, "one.zip")], check=True)
+        print("The first read of 2^19 warps")
+        time_first_read("block_sched")
+        time_first_read("dmat")
         print("A launch of 1 GB")
         time_storage(lab.Trace([tiled_launch(16384, 8, 255)]), Path(folder, "one.zarr"))
         print("10,000 tiny launches")

@@ -4,13 +4,20 @@ import gc
 import pickle
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import neutrino_lab as lab
 from neutrino_lab.trace.metadata import Origin
-from neutrino_lab.trace.storage import TraceWriter
+from neutrino_lab.trace.storage import TraceWriter, places
+from neutrino_lab.trace.storage.array_writer import ArrayWriter
+from neutrino_lab.trace.storage.arrays import CELLS
+from neutrino_lab.trace.storage.extents import Extent
+from neutrino_lab.trace.storage.folder import Folder
 from tests.trace.synthetic import (
     access,
     dmat_launch,
@@ -55,6 +62,27 @@ def test_committed_launches_read_from_disk_at_every_stage(large):
     assert (second.info, second.code, second.probes) == (large.info, large.code, large.probes)
     assert (second.host_bytes, table.host_bytes) == (0, 0)
     assert large.host_bytes == 256 * 8 * (514 * 16 + 24)
+
+
+@given(st.lists(st.lists(st.integers(0, 20), max_size=3), max_size=5), st.data())
+@settings(deadline=None, max_examples=60)
+def test_any_rows_of_any_pieces_read_back(maps, data):
+    spec, place = replace(CELLS, chunk_rows=4), places.temporary()
+    writer, folder, written = ArrayWriter(Path(place.path), spec), Folder(place), []
+    for sizes in [*maps, None]:
+        if sizes is None:
+            writer.close()
+        else:
+            rows = np.arange(4 * sum(sizes)).reshape(-1, 4) + 1000 * len(written)
+            start, count, checksums = writer.append(np.split(rows, np.cumsum(sizes, dtype=int)))
+            stored = range(start, start + count)
+            written.append((rows, Extent(folder, spec, "m", stored, checksums, stored)))
+            writer.commit()
+        for rows, extent in written:
+            if len(rows):
+                first = data.draw(st.integers(0, len(rows) - 1))
+                part = range(first, data.draw(st.integers(first + 1, len(rows))))
+                np.testing.assert_array_equal(extent.part(part).read(), rows[part])
 
 
 def test_a_temporary_folder_lives_as_long_as_its_launches():

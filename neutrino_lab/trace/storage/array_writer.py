@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.trace.storage.arrays import METADATA, PARTIAL, ArraySpec
+from neutrino_lab.trace.threads import in_parallel
 
 
 class ArrayWriter:
@@ -29,16 +30,16 @@ class ArrayWriter:
         checksums: list[int] = []
         for piece in pieces:
             rows = np.ascontiguousarray(piece, self._spec.dtype)
-            while len(rows):
-                filled = self.rows % size
-                part, rows = rows[: size - filled], rows[size - filled :]
-                so_far = checksums.pop() if filled and checksums else 0
-                checksums.append(zlib.crc32(part.data, so_far))
-                self.rows += len(part)
-                if len(part) < size:
-                    self._chunk[filled : filled + len(part)] = part
-                if self.rows % size == 0:
-                    self._write_chunk(part if len(part) == size else self._chunk)
+            # The rows that fill up the open chunk, whole chunks, and those that open the next.
+            head = min(len(rows), -self.rows % size)
+            last = len(rows) - (len(rows) - head) % size
+            if head:
+                so_far = checksums.pop() if checksums else 0
+                checksums.append(self._fill(rows[:head], so_far))
+            if last > head:
+                checksums += self._write_chunks(rows[head:last])
+            if last < len(rows):
+                checksums.append(self._fill(rows[last:], 0))
         return start, self.rows - start, checksums
 
     def commit(self) -> None:
@@ -54,12 +55,32 @@ class ArrayWriter:
     def close(self) -> None:
         if filled := self.rows % self._spec.chunk_rows:
             self._chunk[filled:] = 0
-            self._write_chunk(self._chunk)
+            self._write_open_chunk()
         self._write_metadata(self.rows, True)
 
-    def _write_chunk(self, chunk: NDArray[Any]) -> None:
-        name = self._spec.chunk_name((self.rows - 1) // len(chunk))
-        write_whole(self._root / name, self._spec.compress(chunk))
+    def _fill(self, rows: NDArray[Any], checksum: int) -> int:
+        filled = self.rows % len(self._chunk)
+        self._chunk[filled : filled + len(rows)] = rows
+        self.rows += len(rows)
+        if filled + len(rows) == len(self._chunk):
+            self._write_open_chunk()
+        return zlib.crc32(rows.data, checksum)
+
+    def _write_chunks(self, rows: NDArray[Any]) -> list[int]:
+        chunks, first = rows.reshape(-1, *self._chunk.shape), self.rows // len(self._chunk)
+
+        def write(index: int) -> int:
+            self._write_chunk(first + index, chunks[index])
+            return zlib.crc32(chunks[index].data)
+
+        self.rows += len(rows)
+        return in_parallel(write, range(len(chunks)))
+
+    def _write_chunk(self, number: int, chunk: NDArray[Any]) -> None:
+        write_whole(self._root / self._spec.chunk_name(number), self._spec.compress(chunk))
+
+    def _write_open_chunk(self) -> None:
+        self._write_chunk((self.rows - 1) // len(self._chunk), self._chunk)
         if self._tail:
             self._tail.unlink()
             self._tail = None

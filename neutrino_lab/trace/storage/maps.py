@@ -23,6 +23,7 @@ from neutrino_lab.trace.table import MapTable
 Entry = dict[str, Any]
 
 UPGRADE = "Upgrade neutrino-lab to open it."
+_CHUNKS_AT_ONCE = 16
 
 
 def write_map(records: Map, cells: ArrayWriter, warps: ArrayWriter, sharer: Sharer) -> Entry:
@@ -40,7 +41,7 @@ def write_map(records: Map, cells: ArrayWriter, warps: ArrayWriter, sharer: Shar
     if isinstance(source, StoredStreams):
         rows, pieces = source.warps.pieces(), source.cells.pieces()
     else:
-        heads, size = source.heads(), WARPS.chunk_rows
+        heads, size = source.heads(), WARPS.chunk_rows * _CHUNKS_AT_ONCE
         starts, pieces = range(0, len(heads.stamp), size), [source.load().cells]
         rows = (np.array([column[at : at + size] for column in heads]).T for at in starts)
     return {

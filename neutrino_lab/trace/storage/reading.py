@@ -1,5 +1,8 @@
 """Opening one trace. The index is read at once, and records whenever they are used."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from neutrino_lab.errors import TraceError
@@ -20,7 +23,7 @@ _SOURCES = dict[str, str]
 
 def read(place: Place) -> Contents:
     """The launches and the notes of a trace."""
-    with explained(place):
+    with explained(place), _without_collections():
         if (version := (trace_attributes(place) or {})["format_version"]) > FORMAT_VERSION:
             raise TraceError(
                 f"The trace '{place}' has format version {version}, and the newest known here is "
@@ -46,6 +49,18 @@ def read(place: Place) -> Contents:
             for line in sorted(lines["launch"], key=lambda line: line["number"])
         ]
         return launches, lines["note"] + ([] if is_whole else [_UNFINISHED])
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The cycle collector would double the time to build many launches, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_rows(folder: Folder, entries: list[dict[str, Any]]) -> None:

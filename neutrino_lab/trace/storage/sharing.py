@@ -16,14 +16,10 @@ import numpy as np
 
 from neutrino_lab.trace import metadata
 
+#: Equal ones of these are common, and quicker to compare than to write.
+_COMPARED = (metadata.AddressSpace, metadata.Origin, metadata.Tensor, metadata.Variant)
 #: These are shared wherever they occur. So are long texts and tuples.
-_SHARED = (
-    metadata.AddressSpace,
-    metadata.Device,
-    metadata.Origin,
-    metadata.Tensor,
-    metadata.Variant,
-)
+_SHARED = (*_COMPARED, metadata.Device)
 _LONG = {str: 48, tuple: 8}
 _MOST_REMEMBERED = 1 << 14
 
@@ -34,20 +30,21 @@ class Sharer:
     def __init__(self, emit: Callable[[str], None]) -> None:
         self._emit = emit
         self._by_hash: dict[bytes, int] = {}
-        self._by_identity: dict[int, tuple[Any, int]] = {}
+        self._recent: dict[Any, tuple[Any, int]] = {}
         self.to_json = json.JSONEncoder(
             separators=(",", ":"), check_circular=False, default=self._plain
         ).encode
 
     def share(self, value: Any) -> int:
         """The number of an immutable value."""
-        if known := self._by_identity.get(id(value)):
+        key = value if type(value) in _COMPARED else id(value)
+        if known := self._recent.get(key):
             return known[1]
         number = self.share_plain(self.describe(value) if is_dataclass(value) else value)
-        if len(self._by_identity) >= _MOST_REMEMBERED:
-            self._by_identity.clear()
+        if len(self._recent) >= _MOST_REMEMBERED:
+            self._recent.clear()
         # Holding the value keeps its id from being used again.
-        self._by_identity[id(value)] = value, number
+        self._recent[key] = value, number
         return number
 
     def share_plain(self, value: Any) -> int:

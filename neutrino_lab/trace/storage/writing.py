@@ -87,8 +87,8 @@ class TraceWriter:
     def close(self) -> None:
         if not self._is_open:
             return
-        with self._committing():
-            self._index.add("end", None)
+        # An empty trace needs a commit too.
+        self.extend()
         self._is_open = False
         with publishing.explained(self.path):
             for array in self._arrays:
