@@ -87,6 +87,7 @@ class Launch:
     sample = _FromInfo[int]()
     activity = _FromInfo[Activity]()
     nbytes = _FromInfo[int | None]()
+    map_bytes = _FromInfo[int | None]()
     variant = _FromInfo[Variant | None]()
     origin = _FromInfo[Origin]()
     operator = _FromInfo[str]("origin")

@@ -27,7 +27,7 @@ _CONTEXT_WIDTH = 30
 
 def summary(launches: Sequence[Launch]) -> str:
     """Copies and memsets are counted apart from the launches of kernels."""
-    activities = Counter(launch.activity for launch in launches)
+    activities: Counter[str] = Counter(launch.activity for launch in launches)
     others = [
         counted(activities[one], one, many)
         for one, many in (("copy", "copies"), ("memset", "memsets"))

@@ -40,7 +40,8 @@ def plain_streams(
     fields: Sequence[Cells],
 ) -> Streams:
     """`masks` and `fields` have a row of words for each event, with all low words first."""
-    head, tail = [_constant(masks, 1), masks], []
+    head = [_constant(masks, 1), masks]
+    tail: list[Cells] = []
     for field, words in zip(schema.fields, fields, strict=True):
         if field.per_lane:
             tag = 2 + len(tail) // 2 | HAS_LOW_WORDS | HAS_HIGH_WORDS * (field.type.bits == 64)

@@ -89,7 +89,7 @@ class MapRecords:
         # Divergent lanes cannot share a count, so compacting applies a warp's cap once more.
         recount = layout.may_exceed_cap and layout.schema.level == "warp"
         load = partial(compact, layout, plan, map_index, cells, dropped)
-        share = cells.nbytes // max(1, np.count_nonzero(plan.slab_cells))
+        share = cells.nbytes // max(1, sum(map(bool, plan.slab_cells)))
         return cls(layout, (blocks, plan.warps // blocks), load, None if recount else known, share)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -56,4 +56,6 @@ def clock_difference(later: NDArray[np.int64], earlier: Any) -> NDArray[np.int64
 
 
 def _clocks(stamps: NDArray[np.int64]) -> NDArray[np.int64]:
-    return (stamps & 0xFFFF0000) << 16 | (stamps.view(np.uint64) >> np.uint64(32)).view(np.int64)
+    low = (stamps.view(np.uint64) >> np.uint64(32)).view(np.int64)
+    clocks: NDArray[np.int64] = (stamps & 0xFFFF0000) << 16 | low
+    return clocks

@@ -20,7 +20,7 @@ from neutrino_lab.trace import metadata
 _COMPARED = (metadata.AddressSpace, metadata.Origin, metadata.Tensor, metadata.Variant)
 #: These are shared wherever they occur. So are long texts and tuples.
 _SHARED = (*_COMPARED, metadata.Device)
-_LONG = {str: 48, tuple: 8}
+_LONG: dict[type, int] = {str: 48, tuple: 8}
 _MOST_REMEMBERED = 1 << 14
 
 
@@ -57,7 +57,7 @@ class Sharer:
 
     def describe(self, value: Any) -> dict[str, Any]:
         """A dataclass's fields, except those at their defaults."""
-        defaults = _defaults(type(value))
+        defaults = _defaults(value.__class__)
         return {
             name: self.shorten(field)
             for name, field in vars(value).items()
