@@ -1,6 +1,5 @@
 """Run a function on each batch of a map: on threads, or on a Dask cluster if a client is active."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 
 from neutrino_lab.analysis.reporting import tracked
 from neutrino_lab.trace import Batch, Launch, Run
+from neutrino_lab.trace.threads import core_count
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def _in_order(submit: Callable[[Run], Any], runs: list[Run], ahead: int) -> Iter
 
 
 def thread_count() -> int:
-    return min(os.cpu_count() or 1, _MOST_THREADS)
+    return min(core_count(), _MOST_THREADS)
 
 
 def active_client() -> Any:

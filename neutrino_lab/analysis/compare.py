@@ -80,7 +80,9 @@ def _row(launches: list[Launch]) -> dict[str, Any]:
         "registers": residency.registers(launch),
         "shared_bytes": info.shared_bytes + (variant.static_shared_bytes if variant else 0),
         "local_bytes": variant and variant.local_bytes,
-        "resident_blocks": residency.resident_blocks(launch) if info.block_dim else None,
+        "resident_blocks": None
+        if residency.why_unknown(launch)
+        else residency.resident_blocks(launch),
     }
     row |= dict(_counts(launch))
     row |= {"route": info.route, "probes": ", ".join(launch.probes) or "none"}

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from neutrino_lab.analysis.code_counts import CODE, block_counts, branch_counts
-from neutrino_lab.analysis.required import required_map
+from neutrino_lab.analysis.required import builtin_map, required_map
 from neutrino_lab.analysis.results import By, by_line, check_by, described, line_notes, with_sites
 from neutrino_lab.trace import Launch
 
@@ -19,7 +19,7 @@ def divergence(launch: Launch, *, by: By = "site") -> pd.DataFrame:
     maps = [required_map(launch, "divergence", "divergence", CODE)]
     counts = branch_counts(launch, maps[0])
     counts = counts.assign(instructions=counts["executions"])
-    if by == "line" and (name := next((n for n in ("inst_count", CODE) if n in launch.maps), "")):
+    if by == "line" and (name := builtin_map(launch, "inst_count", CODE)):
         blocks = block_counts(launch, name).set_axis(["instructions", "lanes"], axis=1)
         counts = pd.concat([counts, blocks.assign(executions=0, splits=0)])
         maps = list(dict.fromkeys([*maps, name]))

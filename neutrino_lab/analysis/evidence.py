@@ -8,6 +8,7 @@ import pandas as pd
 
 from neutrino_lab.analysis.code_counts import CODE, block_counts, local_counts
 from neutrino_lab.analysis.requests import site_requests
+from neutrino_lab.analysis.required import builtin_map
 from neutrino_lab.trace import Launch
 
 # In one cycle an SM issues about four instructions, or moves a sector, or serves a wavefront.
@@ -36,7 +37,7 @@ class Evidence:
 
     def map(self, *names: str) -> str | None:
         """The first that the launch has, which is then noted as used."""
-        name = next((name for name in names if name in self.launch.maps), None)
+        name = builtin_map(self.launch, *names)
         self.maps += [name] if name and name not in self.maps else []
         return name
 

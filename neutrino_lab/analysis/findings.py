@@ -10,6 +10,7 @@ from neutrino_lab.analysis import execution_checks, memory_checks
 from neutrino_lab.analysis.code_counts import CODE
 from neutrino_lab.analysis.evidence import Evidence, Finding
 from neutrino_lab.analysis.required import check_launch
+from neutrino_lab.analysis.residency import why_unknown
 from neutrino_lab.analysis.results import described, line_notes
 from neutrino_lab.trace import Launch
 
@@ -45,8 +46,8 @@ def findings(launch: Launch) -> pd.DataFrame:
     evidence, found, unchecked = Evidence(launch), [], {}
     for topic, check, needs in _CHECKS:
         missing = [f"-p {names[0]}" for names in needs if not evidence.map(*names)]
-        if not launch.block_dim:
-            unchecked[topic] = "this is not a launch of one kernel"
+        if why := why_unknown(launch):
+            unchecked[topic] = why
         elif missing:
             unchecked[topic] = f"run -p overview, or {' '.join(missing)}"
         else:

@@ -12,7 +12,7 @@ from neutrino_lab.analysis import residency
 from neutrino_lab.analysis.batching import merge_batches
 from neutrino_lab.analysis.blocks import block_spans
 from neutrino_lab.analysis.frequency import sm_frequency
-from neutrino_lab.analysis.required import check_launch
+from neutrino_lab.analysis.required import builtin_map, check_launch
 from neutrino_lab.analysis.results import dataset
 from neutrino_lab.analysis.time_bases import of_warp
 from neutrino_lab.analysis.time_bins import check_bins
@@ -31,12 +31,15 @@ def occupancy(launch: Launch, *, bins: int = 128) -> xr.Dataset:
     """
     check_launch(launch)
     check_bins(bins)
-    if not launch.block_dim:
-        raise TraceError(f"{launch.kernel} is not a launch of one kernel, and has no occupancy.")
+    if why := residency.why_unknown(launch):
+        raise TraceError(f"{launch.kernel} has no occupancy, as {why}.")
     limits, resident = residency.block_limits(launch), residency.resident_blocks(launch)
     tightest = [name for name, limit in limits.items() if limit <= resident]
     slots, variant = residency.warp_slots(launch), launch.info.variant
-    notes, maps = residency.probe_effect(launch), ["block_sched"] * ("block_sched" in launch.maps)
+    notes, maps = (
+        residency.probe_effect(launch),
+        ["block_sched"] * bool(builtin_map(launch, "block_sched")),
+    )
     if launch.route == "cpu":
         notes.append("The CPU executor has no limit on registers or shared memory.")
     times, warps = np.empty(0), np.empty(0)

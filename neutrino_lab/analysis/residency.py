@@ -8,6 +8,13 @@ from neutrino_lab.trace import Launch
 _SCHEDULERS, _REGISTER_UNIT = 4, 8
 
 
+def why_unknown(launch: Launch) -> str:
+    """Empty if the launch's shape and its device are known."""
+    if not launch.block_dim:
+        return "it is not a launch of one kernel"
+    return "" if launch.device.sm_count else "the trace does not describe its device"
+
+
 def warps_per_block(launch: Launch) -> int:
     return -(-math.prod(launch.block_dim or (1,)) // WARP_SIZE)
 

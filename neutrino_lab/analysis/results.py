@@ -41,7 +41,7 @@ def dataset(
     maps: Sequence[str],
     notes: Iterable[str] = (),
 ) -> xr.Dataset:
-    """A variable is its dimensions, values and units. A number that is None becomes empty."""
+    """A variable is its dimensions, values and units. Values that are None become empty."""
     found = {
         name: (("unknown", np.empty(0)) if values is None else (dims, values), units)
         for name, (dims, values, units) in variables.items()

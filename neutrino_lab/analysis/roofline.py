@@ -10,7 +10,7 @@ from neutrino_lab.analysis import peaks, work
 from neutrino_lab.analysis.arithmetic import Operation
 from neutrino_lab.analysis.batching import merge_batches
 from neutrino_lab.analysis.cache import cache
-from neutrino_lab.analysis.required import required_map
+from neutrino_lab.analysis.required import builtin_map, required_map
 from neutrino_lab.analysis.results import described
 from neutrino_lab.analysis.tensors import AMOUNTS, tensors
 from neutrino_lab.errors import TraceError
@@ -81,7 +81,7 @@ def _dram(launch: Launch, nbytes: int, scale: float, model_l2: bool) -> tuple[st
         if not (missed := cache(launch)["dram_bytes"]).size and nbytes:
             raise TraceError("model_l2 needs the size of the L2, which this device does not give.")
         return "DRAM, by a model of L2", int(missed.sum())
-    if not (launch.info.address_space.tensors and {"dmat", "overview"} & set(launch.maps)):
+    if not (launch.info.address_space.tensors and builtin_map(launch, "dmat", "overview")):
         return "DRAM, if nothing is cached", nbytes
     traffic = tensors(launch)
     sizes = traffic["size_bytes"].to_numpy(float, na_value=np.inf) / scale

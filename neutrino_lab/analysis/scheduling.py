@@ -29,26 +29,29 @@ def scheduling(launch: Launch) -> xr.Dataset:
     blocks, ghz = block_spans(launch), sm_frequency(launch).cycles_per_tick
     sm, began, start, cycles = (blocks[name].to_numpy() for name in blocks)
     ended = began + np.rint(cycles / ghz).astype(np.int64)
-    is_whole = len(blocks) == launch.block_count
+    unrecorded = set(launch.info.unrecorded)
+    is_whole = len(blocks) == launch.block_count and not unrecorded & {"sm", "start_clock"}
+    has_timer = "start_time" not in unrecorded
     order = np.lexsort((start, sm))[: len(blocks) * is_whole]
     by_sm = _replay(sm[order], start[order], cycles[order])
     used = np.flatnonzero(by_sm[:, 0])
     counts, slots, execution, gaps = by_sm[used].T
 
     tail = None
-    if is_whole and (span := ended.max() - began.min()):
+    if is_whole and has_timer and (span := ended.max() - began.min()):
         tail = float((ended.max() - np.sort(ended)[-slots.sum() :]).mean() / span)
+    room = resident_blocks(launch) * launch.device.sm_count
     busy = execution.sum() + gaps.sum()
     cycle, tick = sm_clock(launch.route).unit, global_timer(launch.route).unit
     variables = {
-        "waves": ((), launch.block_count / (resident_blocks(launch) * launch.device.sm_count), ""),
+        "waves": ((), launch.block_count / room if room else None, ""),
         "tail_effect": ((), tail, ""),
         "scheduling_share": ((), gaps.sum() / busy if busy else 0.0 if is_whole else None, ""),
-        "block_sm": ("grid", sm, ""),
+        "block_sm": ("grid", None if "sm" in unrecorded else sm, ""),
         "cycles": ("grid", cycles, cycle),
         "cdf": ("grid", blocks["cycles"].rank(method="max", pct=True).to_numpy(), ""),
-        "start_time": ("grid", began, tick),
-        "end_time": ("grid", ended, tick),
+        "start_time": ("grid", began if has_timer else None, tick),
+        "end_time": ("grid", ended if has_timer else None, tick),
         "blocks": ("sm", counts, ""),
         "slots": ("sm", slots, ""),
         "execution_cycles": ("sm", execution, cycle),
@@ -56,7 +59,8 @@ def scheduling(launch: Launch) -> xr.Dataset:
     }
     coords = {"grid": (blocks.index.to_numpy(), ""), "sm": (used, "")}
     notes = probe_effect(launch) + [_INCOMPLETE] * (not is_whole)
-    notes.append(f"end_time is derived from cycles, at {ghz:.3f} for each tick of the timer.")
+    derived = f"end_time is derived from cycles, at {ghz:.3f} for each tick of the timer."
+    notes.append(derived if has_timer else "The trace has no readings of the global timer.")
     return dataset(variables, coords, launch, ["block_sched"], notes)
 
 

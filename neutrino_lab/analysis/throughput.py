@@ -8,7 +8,7 @@ import xarray as xr
 from neutrino_lab.analysis import work
 from neutrino_lab.analysis.compiling import Integers
 from neutrino_lab.analysis.progress import spread
-from neutrino_lab.analysis.required import required_map
+from neutrino_lab.analysis.required import builtin_map, required_map
 from neutrino_lab.analysis.results import dataset
 from neutrino_lab.analysis.time_bins import Binned, check_bins
 from neutrino_lab.errors import TraceError
@@ -31,7 +31,7 @@ def throughput(launch: Launch, *, bins: int = 128, max_blocks: int = 256) -> xr.
     check_bins(bins)
     if not isinstance(max_blocks, int) or max_blocks < 1:
         raise TraceError(f"max_blocks must be a whole number from 1, not {max_blocks!r}.")
-    maps = {amount: name for amount, name in _MAPS.items() if name in launch.maps}
+    maps = {amount: name for amount, name in _MAPS.items() if builtin_map(launch, name)}
     blocks = launch.recorded_blocks[spread(len(launch.recorded_blocks), max_blocks)]
     found = [_timeline(launch, name, bins, blocks) for name in maps.values()]
     shift, sums = Binned.aligned(*found)

@@ -33,7 +33,7 @@ PARSER.add_argument(
     metavar="PROBE",
     action="append",
     help="A probe's name, built in or defined by a cell, or the path of its file. "
-    "Repeat it to run several in one pass. The default is dmat.",
+    "Repeat it to run several in one pass. The default is overview.",
 )
 PARSER.add_argument(
     "-k",
@@ -111,7 +111,7 @@ PARSER.add_argument(
 def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
     given = {name: value for name in _KEYWORDS if (value := getattr(options, name)) is not None}
     try:
-        probe = lab.load_probe(options.probe or "dmat")
+        probe = lab.load_probe(options.probe or "overview")
         profiling = lab.profile(probe, **given)
         wanted = options.callback is not None
         scripts = callbacks.choose_scripts(options.callback, probe.callbacks) if wanted else ()

@@ -9,10 +9,17 @@ import xarray as xr
 
 import neutrino_lab as lab
 from neutrino_lab import analysis
-from neutrino_lab.trace.metadata import Variant
+from neutrino_lab.trace.metadata import Device, Variant
 from tests.analysis.large import ANALYSES
 from tests.engine.support import probed
-from tests.trace.synthetic import BLOCK_SCHED, access, dmat_launch, encode, launch_of
+from tests.trace.synthetic import (
+    BLOCK_SCHED,
+    access,
+    block_sched_launch,
+    dmat_launch,
+    encode,
+    launch_of,
+)
 from tests.trace.synthetic import unprobed_launch as unprobed
 
 PROBES = ["dmat", "smem_access", "block_sched", "flops", "divergence", "inst_count"]
@@ -86,6 +93,26 @@ def test_without_lines_rows_are_instructions_and_the_switch_is_named():
     found = analysis.coalescing(launch, by="line")
     assert (found.site.tolist(), found.requests.tolist()) == ([0, 1], [2, 1])
     assert "-lineinfo" in found.attrs["notes"][-1]
+
+
+def test_a_map_that_only_shares_a_builtins_name_is_not_misread():
+    launch = launch_of(encode(replace(BLOCK_SCHED, name="dmat"), [[[]]]))
+    with pytest.raises(lab.TraceError, match="A map of that name has other fields"):
+        analysis.coalescing(launch)
+    assert (
+        "Coalescing: run -p overview, or -p dmat." in analysis.findings(launch).attrs["unchecked"]
+    )
+
+
+def test_what_a_trace_did_not_record_stays_unknown():
+    device = Device("unknown GPU", 0, "sm_80", 0, None)
+    launch = block_sched_launch([[0], [90]], 80, 3, device=device, unrecorded=("start_time",))
+    found = analysis.scheduling(launch)
+    assert (found.execution_cycles, found.scheduling_cycles) == (80, 10)
+    assert found.waves.size == found.tail_effect.size == found.start_time.size == 0
+    assert "does not describe its device" in analysis.findings(launch).attrs["unchecked"][-1]
+    with pytest.raises(lab.TraceError, match="does not describe its device"):
+        analysis.occupancy(launch)
 
 
 def test_findings_list_what_went_unchecked():

@@ -23,7 +23,7 @@ def test_names_that_python_cannot_spell_get_underscores(run):
 
 
 def test_sites_have_the_cells_line_numbers(shell, run):
-    run(f"%%neutrino -o trace\n{LAUNCH}")
+    run(f"%%neutrino -p dmat -o trace\n{LAUNCH}")
     assert set(shell.user_ns["trace"][0].sites["line"]) == {4}
 
 

@@ -21,8 +21,8 @@ def test_the_body_runs_once_and_a_terminal_gets_the_overview(shell, run):
     result, output = run(f"%%neutrino -o trace  # it's {{1 / 0}}\n{LAUNCH}\nn = int(x.sum())")
     assert result.success
     assert shell.user_ns["n"] == 100
-    assert len(shell.user_ns["trace"][0].records("dmat")) == 200
-    assert output.startswith("1 launch probed with dmat")
+    assert len(shell.user_ns["trace"][0].records("overview")) == 200
+    assert output.startswith("1 launch probed with overview")
     assert run("trace")[1].endswith(output)
 
 
