@@ -71,10 +71,9 @@ def places_of(pattern):
 @pytest.mark.parametrize("pattern", ["linear", "strided", "gather", "scatter", "random"])
 def test_addresses_are_exact_and_times_within_100_cycles(pattern, way):
     kernel = lab.Kernel(SPINNING, f"spin<{str(pattern == 'scatter').lower()}>", backend="gpu")
-    x, places = np.zeros(ELEMENTS, np.float32), places_of(pattern)
+    x, places = pytest.importorskip("cupy").zeros(ELEMENTS, np.float32), places_of(pattern)
     launch = probed(kernel[4, THREADS // 4], x, places, STEPS, SPIN, route=way)
-    records = launch.records("dmat")
-    (start,) = (t.address for t in launch.info.address_space.tensors if t.shape == x.shape)
+    records, start = launch.records("dmat"), x.data.ptr
     records = records[records.addr.between(start, start + x.nbytes - 1)]
     records = records.sort_values(["grid", "warp", "lane", "event"])
     found = (records.addr.to_numpy().reshape(THREADS, STEPS).T - start) / 4
