@@ -74,8 +74,8 @@ class Lowering:
     def layouts(self) -> tuple[MapLayout, ...]:
         return tuple(writer.layout(self._warp_size) for writer in self._writers.values())
 
-    def prologue(self) -> list[Node]:
-        """The first thing that the kernel runs."""
+    def prologue(self, exists: Value = TRUE) -> list[Node]:
+        """The first thing that the kernel runs. Hooks skip the lanes where no thread `exists`."""
         emit, lanes = self._emit, self._lanes(converged=True)
         time, clock = emit.op("time", Type.U64), emit.op("clock", Type.U64)
         header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
@@ -88,19 +88,21 @@ class Lowering:
         for reg, initial in self._probe.registers:
             emit.assign(reg, initial)
         self._open(early=True)
-        return self._whole(
-            Visit(self.kernel_hooks(before=True), Place(self._whole_warps, repeats=False))
-        )
+        place = Place(self._whole_warps, repeats=False)
+        return self._whole(Visit(self.kernel_hooks(before=True), place, guard=exists))
 
-    def epilogue(self, place: Place) -> list[Node]:
+    def epilogue(self, place: Place, exists: Value = TRUE) -> list[Node]:
         """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
         emit, hooks = self._emit, self.kernel_hooks(before=False)
         place = replace(place, repeats=False)
         if place.converged:
             emit.effect("sync", self._lanes(converged=True).members)
         self._open(early=False)
-        code = self._whole(Visit(tuple(hook for hook in hooks if hook.level == "thread"), place))
-        visit = Visit(tuple(hook for hook in hooks if hook.level == "warp"), place)
+        first, visit = (
+            Visit(tuple(hook for hook in hooks if hook.level == level), place, guard=exists)
+            for level in ("thread", "warp")
+        )
+        code = self._whole(first)
         if visit.hooks and not place.converged:
             are_last = self._are_last()
             visit = replace(visit, guard=are_last, uniform=frozenset([are_last]))
