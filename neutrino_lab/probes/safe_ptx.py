@@ -76,7 +76,7 @@ def signature(mnemonic: str) -> list[Type]:
     if any(modifier.startswith("shared") for modifier in modifiers):
         raise shared_memory()
     if opcode not in _SIGNATURES:
-        raise _forbidden(opcode)
+        raise forbidden(opcode, opcode)
     for modifier in modifiers:
         if modifier == "cc":
             raise Refusal("'.cc' writes to the kernel's carry flag.", "Use 64-bit arithmetic.")
@@ -109,10 +109,10 @@ def shared_memory() -> Refusal:
     return Refusal("A probe may not use shared memory, which is the kernel's.", _SAVE_INSTEAD)
 
 
-def _forbidden(opcode: str) -> Refusal:
+def forbidden(opcode: str, shown: str) -> Refusal:
     for opcodes, hazard, remedy in _HAZARDS:
         if opcode in opcodes:
-            return Refusal(f"'{opcode}' {hazard}.", remedy)
+            return Refusal(f"'{shown}' {hazard}.", remedy)
     if opcode in tracepoints.OPCODES:
         remedy = f"Choose from: {', '.join(sorted(_SIGNATURES))}."
         return Refusal(f"A probe may not use '{opcode}'.", remedy)

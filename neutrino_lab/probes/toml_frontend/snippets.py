@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from neutrino_lab.errors import PtxSyntaxError
-from neutrino_lab.probes import safe_ptx, verifier
+from neutrino_lab.probes import safe_amd, safe_ptx, verifier
 from neutrino_lab.probes.declarations import TYPES
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.probes.source import MOST_NESTING, Refusal, suggest, too_deep
@@ -106,13 +106,24 @@ def _parse_action(tokens: Tokens) -> Instruction | SaveStatement:
         guard.negated = negated
     if tokens.text.partition(".")[0] == "SAVE":
         return _parse_save(tokens, guard, start)
+    if is_amd := safe_amd.is_amd(tokens.text):
+        _check_amd(tokens)
     statement = parse_label_or_instruction(tokens, None)
     if not isinstance(statement, Instruction):
         raise verifier.control_flow("a label", "Guard instructions with a predicate.")
     if statement.guard and guard:
         raise Refusal("An instruction has one guard.", "Combine them with and.pred.")
     statement.guard, statement.start = guard, start
-    return statement
+    return safe_amd.as_ptx(statement) if is_amd else statement
+
+
+def _check_amd(tokens: Tokens) -> None:
+    try:
+        safe_amd.check(tokens.text, tokens.source[tokens.start :].partition(";")[0])
+    except Refusal:
+        # The error underlines what has been taken.
+        tokens.take()
+        raise
 
 
 def _parse_save(tokens: Tokens, guard: Name | None, start: int) -> SaveStatement:
