@@ -4,10 +4,12 @@ import json
 import math
 import re
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
+from neutrino_lab.engine.amd import building as amd
+from neutrino_lab.engine.amd.listing import Listing, is_amd
 from neutrino_lab.engine.cache import cached
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.ptx import assembler
@@ -34,7 +36,7 @@ _Maker = Callable[[Image, str, Probe, Target, SourceMap], "Instrumented"]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Instrumented:
-    """A probed kernel, as a cubin (`binary`) and as PTX or SASS (`assembly`).
+    """A probed kernel, as a cubin or AMD code object (`binary`) and as text (`assembly`).
 
     It takes one more parameter than the original. `omissions` say what it does not record.
     """
@@ -74,13 +76,16 @@ def instrument(
 ) -> Instrumented:
     """Insert a probe into a kernel. This needs no GPU.
 
-    `code` is PTX, a cubin or a fat binary. `kernel` can be left out if there is only one. `arch`,
-    such as "sm_90", defaults to that of the code. `route` forces "ptx" or "sass".
+    `code` is PTX, a cubin, a fat binary or AMD assembly. `kernel` can be left out if there is only
+    one. `arch`, such as "sm_90" or "gfx942", defaults to that of the code. `route` forces "ptx" or
+    "sass". The result for AMD is compiled and checked, and has never run on hardware.
     """
     if not isinstance(code, str | bytes):
         raise InstrumentError(
             f"code must be PTX (str) or a binary (bytes), not {type(code).__name__}."
         )
+    if is_amd(code) or str(arch).startswith("gfx"):
+        return _through_amd(Listing(code, arch), kernel, load_probe(probe), route)
     capability = _capability(arch) if arch else None
     image = Image.read(code, capability)
     if image.machine_code and capability not in (None, image.machine_code.capability):
@@ -190,6 +195,16 @@ def _through_sass(
     return Instrumented(kernel, "sass", b"", spliced.assembly, spliced.registers, extra, **details)
 
 
+def _through_amd(
+    listing: Listing, kernel: str | None, probe: Probe, route: str | None
+) -> Instrumented:
+    if route not in (None, "amd"):
+        raise InstrumentError("AMD assembly has only one route. Leave out the route.")
+    kernel = _choose_kernel(listing.kernels, kernel)
+    probed = amd.build(listing, kernel, probe)
+    return Instrumented(kernel, "amd", variables=(), polls=False, **vars(probed))
+
+
 def _details(result: Rewritten | Spliced, sources: SourceMap) -> dict[str, Any]:
     names = ("sites", "layouts", "variables", "omissions", "regions", "polls")
     return {name: getattr(result, name) for name in names} | {"files": sources.files}
@@ -198,6 +213,10 @@ def _details(result: Rewritten | Spliced, sources: SourceMap) -> dict[str, Any]:
 def _check_kernel(image: Image, kernel: str | None) -> str:
     cubin = image.machine_code
     kernels = cubin.functions(kernels=True) if cubin and not image.ptx else image.module.kernels
+    return _choose_kernel(kernels, kernel)
+
+
+def _choose_kernel(kernels: Sequence[str], kernel: str | None) -> str:
     if not kernels:
         raise InstrumentError("The code has no kernels, or is damaged. Build or copy it again.")
     if kernel not in kernels and (kernel or len(kernels) != 1):

@@ -5,7 +5,7 @@ from typing import Literal
 
 Dim3 = tuple[int, int, int]
 Status = Literal["probed", "skipped", "filtered"]
-Route = Literal["ptx", "sass", "cpu"]
+Route = Literal["ptx", "sass", "cpu", "amd"]
 Activity = Literal["kernel", "copy", "memset"]
 
 
@@ -26,8 +26,12 @@ class Device:
 
     @property
     def capability(self) -> int:
-        """Such as 90, for the architecture sm_90."""
-        return int(self.arch.removeprefix("sm_"))
+        """Such as 90, for the architecture sm_90. It is 0 for AMD's."""
+        return int(self.arch.removeprefix("sm_")) if self.arch.startswith("sm_") else 0
+
+    @property
+    def warp_size(self) -> int:
+        return 64 if self.arch.startswith("gfx9") else 32
 
 
 @dataclass(frozen=True)

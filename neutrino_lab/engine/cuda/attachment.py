@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 
+from neutrino_lab.engine.amd.rocm import rocm_notes
 from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda import cupti
 from neutrino_lab.engine.cuda import driver as drivers
@@ -72,6 +73,7 @@ class Attachment:
 
 def attach(capture: Capture) -> Attachment | None:
     """Returns None, and notes why, where the run has to go ahead with no hook."""
+    capture.notes += rocm_notes()
     try:
         driver = drivers.connect()
     except NoGpu as error:
