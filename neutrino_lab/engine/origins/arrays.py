@@ -48,7 +48,7 @@ def gradient(value: Any) -> object:
 
 def class_of(value: object) -> type:
     """A class with a hash of its own counts as opaque, since caching it would run that."""
-    kind = type(value)
+    kind: Any = type(value)
     return kind if type(kind).__hash__ is type.__hash__ else object
 
 
