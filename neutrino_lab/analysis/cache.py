@@ -1,6 +1,7 @@
 """The working set, reuse distances, and a model of the L2 cache."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -90,7 +91,7 @@ def _batch_sectors(frequency: Frequency, room: int, batch: Batch) -> tuple[Integ
 
 
 @compiled
-def _luck(sectors: Integers, level: int) -> Integers:
+def _luck(sectors: Any, level: int) -> Any:
     """0 for one sector in `1 << level`. Those of a level are among those of the level before."""
     mixed = sectors * 0x2545F4914F6CDD1D
     return ((mixed ^ mixed >> 29) * 0x369DEA0F31A53F85 >> 32) & (1 << level) - 1

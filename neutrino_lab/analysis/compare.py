@@ -40,7 +40,7 @@ def compare(
     if time := next((name for name in ("duration_us", "duration_steps") if name in frame), None):
         are_launches = all(isinstance(run, Launch) for run in given.values())
         kernels = pd.Series(0, frame.index) if are_launches else frame["kernel"]
-        times = frame[time].astype("Float64").replace(0, pd.NA)
+        times = frame[time].astype("Float64").where(lambda values: values > 0)
         speedup = times.groupby(kernels).transform("first") / times
         frame.insert(list(frame.columns).index(time) + 1, "speedup", speedup)
 
@@ -51,9 +51,10 @@ def compare(
     if "dropped" in frame and frame["dropped"].any():
         notes.append("Some runs dropped records, which their counts miss.")
         labels.append("records dropped")
-    attributes = {"same": {name: frame[name].iloc[0] for name in same}, "notes": notes}
+    shared = {name: frame[name].iloc[0] for name in same}
     frame = frame if everything or len(frame) < 2 else frame.drop(columns=same)
-    frame.attrs, frame.columns.name = attributes, "; ".join(labels) or None
+    frame.attrs = {"same": shared, "notes": notes}
+    frame.columns.name = "; ".join(labels) or None
     return frame
 
 

@@ -22,4 +22,4 @@ def inlined(function: F) -> F:
 def lane_rows(values: NDArray[np.generic], *, narrow: bool = False) -> Integers:
     """A per-lane field as one type for Numba. With `narrow`, a shared value has one column."""
     values = values[:, :1] if narrow and not values.strides[1] else values
-    return np.require(values, requirements="CW").view(np.int64)
+    return np.require(values, requirements=["C", "W"]).view(np.int64)

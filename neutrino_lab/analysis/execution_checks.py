@@ -36,7 +36,7 @@ def divergent_branches(evidence: Evidence) -> Iterator[Finding]:
         lanes = run["thread_instructions"].sum() / issued
         counted = f"{issued:,} of {evidence.instructions:,} warp instructions run so."
         if splits.any():
-            times = branches.loc[site, "executions"]
+            times = int(branches["executions"][site])
             counted += f" The branch splits {splits.max():,} of {times:,} times."
         yield Finding(
             "divergence",

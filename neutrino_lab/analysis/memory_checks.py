@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -9,11 +10,15 @@ from neutrino_lab.analysis.evidence import LANES_PER_SECTOR, Evidence, Finding
 from neutrino_lab.analysis.hazards import RACE, hazards
 from neutrino_lab.analysis.residency import registers
 from neutrino_lab.analysis.tensor_index import element_name, locate
+from neutrino_lab.ptx_syntax import parse
+from neutrino_lab.trace import Launch
 
 _VERBS = {"load": "read", "store": "written", "atomic": "updated"}
 #: A misaligned access costs a quarter more, and the cache usually makes up for that.
 _LEAST_EXCESS = 1.5
 _STRUCTURE_BYTES = 64
+#: The rare paths of `sinf`, `printf` and the like have stack frames up to about this size.
+_LIBRARY_FRAME_BYTES = 64
 _LOCAL_ARRAY = re.compile(r"\.local\b[^;\[]*\.b8\s+[\w$]+\[(\d+)\]")
 
 
@@ -74,12 +79,11 @@ def spills(evidence: Evidence) -> Iterator[Finding]:
             f"Warps access local memory {accesses['executions'].sum():,} times."
             + f" Each thread has {frame:,} bytes of it." * bool(frame),
             remedy,
-            int(accesses["lanes"].idxmax()),
+            _heaviest(accesses["lanes"]),
         )
-    # PTX has the arrays in local memory, and only the assembler adds the spills.
     is_counted = accesses is not None and launch.route == "sass"
-    arrays = sum(map(int, _LOCAL_ARRAY.findall(launch.code.assembly))) if launch.code else 0
-    if not is_counted and (spilled := frame - arrays) > 0 and (held := registers(launch)):
+    held = registers(launch)
+    if held and frame and not is_counted and (spilled := _spilled_bytes(launch, frame)) > 0:
         blocks = evidence.basic_blocks
         yield Finding(
             "spills",
@@ -87,8 +91,19 @@ def spills(evidence: Evidence) -> Iterator[Finding]:
             f"Each thread keeps {spilled:,} bytes in local memory, beyond its {held} registers",
             "That is the size of its stack frame. The route 'sass' shows each access to it.",
             remedy,
-            None if blocks is None or blocks.empty else int(blocks["warp_instructions"].idxmax()),
+            None if blocks is None or blocks.empty else _heaviest(blocks["warp_instructions"]),
         )
+
+
+def _spilled_bytes(launch: Launch, frame: int) -> int:
+    """PTX declares the arrays in local memory, and only the assembler adds the spills."""
+    if launch.route != "ptx" or not launch.code:
+        return frame if frame > _LIBRARY_FRAME_BYTES else 0
+    text = launch.code.assembly
+    if names := {site.function for site in launch.code.sites}:
+        functions = (each for each in parse(text).functions.values() if each.name in names)
+        text = "".join(text[each.start : each.end] for each in functions)
+    return frame - sum(map(int, _LOCAL_ARRAY.findall(text)))
 
 
 def likely_bugs(evidence: Evidence) -> Iterator[Finding]:
@@ -119,7 +134,7 @@ def _without_structures(requests: pd.DataFrame) -> pd.DataFrame:
 
 def _wasteful_lines(
     evidence: Evidence, requests: pd.DataFrame
-) -> Iterator[tuple[int, "pd.Series[object]", int, int]]:
+) -> Iterator[tuple[int, Any, int, int]]:
     """The worst site of each line, its row, and the line's cost and ideal cost.
 
     Without lines, the sites that do the same thing count as one, as those of an unrolled loop do.
@@ -129,5 +144,9 @@ def _wasteful_lines(
     rows["likeness"] = rows["stride"].where(rows["line"].isna(), 0)
     keys = ["file", "line", "kind", "tensor", "likeness"]
     for _, group in rows.groupby(keys, dropna=False, observed=True):
-        site = int((group["cost"] - group["ideal"]).idxmax())
+        site = _heaviest(group["cost"] - group["ideal"])
         yield site, group.loc[site], int(group["cost"].sum()), int(group["ideal"].sum())
+
+
+def _heaviest(by_site: "pd.Series[int]") -> int:
+    return int(by_site.index[int(by_site.argmax())])

@@ -57,7 +57,7 @@ def occupancy(launch: Launch, *, bins: int = 128) -> xr.Dataset:
         "resident_blocks": ((), resident, ""),
         "limited_by": ((), ", ".join(tightest) or "barriers, clusters or the cache's split", ""),
         "block_limit": ("resource", list(limits.values()), "blocks"),
-        "threads": ((), math.prod(launch.block_dim), ""),
+        "threads": ((), math.prod(launch.block_dim or ()), ""),
         "registers": ((), residency.registers(launch), ""),
         "shared_bytes": (
             (),

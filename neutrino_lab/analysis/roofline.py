@@ -59,7 +59,7 @@ def roofline(
 
     micros = duration_us or launch.duration_us
     per_second = pd.Series(scale * 1e6 / micros if micros else None, frame.index, "Float64")
-    frame["intensity"] = frame["flops"] / frame["bytes"].astype("Float64").replace(0, pd.NA)
+    frame["intensity"] = frame["flops"] / frame["bytes"].astype("Float64").where(frame["bytes"] > 0)
     frame["flops_rate"], frame["bytes_rate"] = (frame[x] * per_second for x in ("flops", "bytes"))
     computing = (frame["flops"] / frame["peak_flops_rate"]).mask(frame["flops"] == 0, 0)
     moving = frame["bytes"] / frame["peak_bytes_rate"]

@@ -54,7 +54,7 @@ def _add_traffic(accesses: Accesses, index: TensorIndex, traffic: Integers) -> N
     for event, mask in enumerate(accesses.masks):
         low, high, total = event_span(addresses, sizes, mask, event)
         kind, weight = accesses.kinds[event], accesses.weights[event]
-        piece = np.searchsorted(edges, low, "right")
+        piece = int(np.searchsorted(edges, low, "right"))
         is_vacant = index.firsts[piece] == index.firsts[piece + 1]
         owner = -1 if is_vacant else index.candidates[index.firsts[piece]]
         if high <= index.edges[piece] and (is_vacant or index.layouts[owner, 2]):
@@ -66,5 +66,5 @@ def _add_traffic(accesses: Accesses, index: TensorIndex, traffic: Integers) -> N
                 address = addresses[event, lane]
                 here = piece
                 if address >= index.edges[piece]:
-                    here = np.searchsorted(edges, address, "right")
+                    here = int(np.searchsorted(edges, address, "right"))
                 traffic[owner_of(address, index, here), kind] += weight * size

@@ -37,7 +37,8 @@ class Binned:
         shift = bin_shift(last := times.max(), bins)
         shape = rows.max() + 1, (last >> shift) + 1
         cells = rows * shape[1] + (times >> shift)
-        return cls(np.bincount(cells, amounts, shape[0] * shape[1]).reshape(shape), shift)
+        sums = np.bincount(cells, amounts, shape[0] * shape[1]).astype(np.float64)
+        return cls(sums.reshape(shape), shift)
 
     def __add__(self, other: "Binned") -> "Binned":
         shift, (first, second) = Binned.aligned(self, other)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from operator import add, iadd
+from operator import iadd
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +69,7 @@ def timeline(
 ) -> Binned:
     """Amounts over the global timer: a row for each of `blocks`, and then one for each SM."""
     function = partial(_batch_timeline, amounts, sm_frequency(launch), bins, blocks)
-    return merge_batches(launch, name, ["clock", *fields], function, add)
+    return merge_batches(launch, name, ["clock", *fields], function, Binned.__add__)
 
 
 def event_bytes(batch: Batch) -> Integers:

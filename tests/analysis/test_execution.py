@@ -10,7 +10,7 @@ from neutrino_lab import analysis
 from neutrino_lab.analysis.arithmetic import operation
 from neutrino_lab.trace.metadata import AddressSpace, Tensor, Variant
 from tests.analysis.large import large_launch
-from tests.engine.support import probed
+from tests.engine.support import PTX_HEADER, probed
 from tests.trace.synthetic import GPU, access, block_sched_launch, dmat_launch
 
 H100 = replace(
@@ -72,6 +72,18 @@ def test_occupancy_is_the_originals_and_says_what_the_probe_changed():
     found = analysis.occupancy(dmat_launch([[[]]], resident_blocks=32, probed_resident_blocks=9))
     assert found.resident_blocks == 32
     assert "changed the blocks that fit on an SM from 32 to 9" in found.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("way", "frame", "spilled"), [("ptx", 32, []), ("ptx", 160, [128]), ("sass", 32, [])]
+)
+def test_spills_are_what_the_frame_holds_besides_the_kernels_arrays(way, frame, spilled):
+    launch = dmat_launch([[[]]], route=way, variant=Variant("", 32, 0, frame))
+    kernels = (
+        f".entry {name}() {{ .local .align 4 .b8 depot[32]; ret; }}" for name in ("a", "tiled")
+    )
+    launch.code = replace(launch.code, assembly=PTX_HEADER + "\n".join(kernels))
+    assert [int(each.split()[3]) for each in analysis.findings(launch).message] == spilled
 
 
 LOOP = """__global__ void loop(float* x, int steps) {
