@@ -4,7 +4,7 @@ import math
 import uuid
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask.array
 import numpy as np
@@ -16,15 +16,11 @@ from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.schema import Field, Unit
 from neutrino_lab.trace.attributes import field_attributes, provenance, unit_attributes
 from neutrino_lab.trace.batch import Batch
+from neutrino_lab.trace.chunking import Chunking, chunking
 from neutrino_lab.trace.fields import exact_dtype, has_lanes, shown_name
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.trace.run import Run
-
-#: A chunk holds at most this many values, padding included.
-CHUNK_VALUES = 1 << 21
-#: Without lanes, the cost of decoding a chunk follows its events. Selecting one warp pays it.
-_CHUNK_EVENTS = 1 << 18
 
 _DIMENSIONS = ("grid", "warp", "event", "lane")
 _EXACT_IN_FLOAT64 = 1 << 53
@@ -55,14 +51,14 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
     per_warp = {name: each for name, each in per_warp.items() if name not in launch.info.unrecorded}
     taken = {*_DIMENSIONS, *coords, *per_warp, "valid"}
     variables = {}
-    chunking = cache(partial(_chunking, records))
+    chunks = cache(partial(chunking, records))
     for field in schema.fields:
         own_shape = shape if has_lanes(schema, [field]) else shape[:3]
         attributes = field_attributes(field, launch, warps)
-        variable = _lazy(_Padded(field, own_shape, masked), chunking(own_shape), attributes)
+        variable = _lazy(_Padded(field, own_shape, masked), chunks(own_shape), attributes)
         variables[shown_name(field, schema, taken)] = variable
     if not masked:
-        variables["valid"] = _lazy(_Padded(None, shape, masked), chunking(shape), {})
+        variables["valid"] = _lazy(_Padded(None, shape, masked), chunks(shape), {})
     for name, (values, unit) in per_warp.items():
         # A copy, as the decoder reads these arrays and the user may change the Dataset's.
         attributes = unit_attributes(unit, launch, warps)
@@ -88,10 +84,7 @@ class _Padded:
             return np.dtype(np.bool_)
         return np.dtype(np.float64) if self.masked else exact_dtype(self.field)
 
-    def read(self, runs: NDArray[Any], windows: NDArray[Any]) -> NDArray[Any]:
-        """One chunk, from those of a `_Chunking`."""
-        run: Run = runs[0]
-        events: range = windows[0]
+    def read(self, run: Run, events: range) -> NDArray[Any]:
         shape = (len(run.positions), self.shape[1], len(events), *self.shape[3:])
         padding = np.array(np.nan if self.masked else 0, self.dtype)
         if run.event_count <= events.start:
@@ -134,49 +127,16 @@ def _check_exact(name: str, field: Field, exact: NDArray[Any], active: NDArray[n
         )
 
 
-class _Chunking(NamedTuple):
-    """Dask arrays with one item in each chunk: a Run, and a range of events.
-
-    A task thus depends on its own run alone, which is all that a cluster sends to its worker.
-    """
-
-    runs: Any
-    windows: Any
-    sizes: dict[str, tuple[int, ...]]
-
-
-def _chunking(records: MapRecords, shape: tuple[int, ...]) -> _Chunking:
-    """Whole blocks where they fit, and otherwise a range of one block's events."""
-    blocks, warps, events, *lanes = shape
-    room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
-    positions, windows = _split(blocks, room // max(events, 1)), _split(events, room)
-    runs = np.fromiter(map(records.run, positions), object)
-    # A name keeps Dask from hashing all the records.
-    parts = [
-        dask.array.from_array(values, 1, name=f"{name}-{uuid.uuid4().hex}")  # type: ignore[no-untyped-call]
-        for name, values in (("runs", runs), ("windows", np.fromiter(windows, object)))
-    ]
-    return _Chunking(
-        parts[0], parts[1], {"g": tuple(map(len, positions)), "e": tuple(map(len, windows))}
-    )
-
-
-def _split(count: int, size: int) -> list[range]:
-    size = max(1, size)
-    return [range(start, min(start + size, count)) for start in range(0, max(1, count), size)]
-
-
-def _lazy(padded: _Padded, chunking: _Chunking, attributes: dict[str, Any]) -> xr.Variable:
+def _lazy(padded: _Padded, chunks: Chunking, attributes: dict[str, Any]) -> xr.Variable:
     axes = "gwel"[: padded.ndim]
     array = dask.array.blockwise(  # type: ignore[no-untyped-call]
         padded.read,
         axes,
-        *(chunking.runs, "g", chunking.windows, "e"),
+        *(chunks.runs, "g", chunks.windows, "e"),
         name=f"{padded.field.name if padded.field else 'valid'}-{uuid.uuid4().hex}",
         new_axes={
             axis: size for axis, size in zip(axes, padded.shape, strict=True) if axis in "wl"
         },
-        adjust_chunks=chunking.sizes,
         align_arrays=False,
         meta=np.empty((0,) * padded.ndim, padded.dtype),
     )

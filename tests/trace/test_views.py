@@ -10,7 +10,7 @@ import xarray as xr
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.schema import ACCESS_KINDS, Field, MapSchema, Type
-from neutrino_lab.trace import Run, dataset, flat
+from neutrino_lab.trace import Run, chunking, flat
 from tests.trace import synthetic
 from tests.trace.synthetic import (
     ALL_LANES,
@@ -63,7 +63,7 @@ def single_field(type_, values, name="value", per_lane=False, mask=ALL_LANES):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("chunk_values", [128, 1500, 1 << 21])
 def test_dataset_holds_the_events(seed, chunk_values, monkeypatch):
-    monkeypatch.setattr(dataset, "CHUNK_VALUES", chunk_values)
+    monkeypatch.setattr(chunking, "CHUNK_VALUES", chunk_values)
     events = random_events(seed)
     addr, clock = np.full((6, 2, 9, 32), NAN), np.full((6, 2, 9), NAN)
     for row in expected_rows(events):
@@ -251,7 +251,7 @@ def test_kind_codes_are_named():
 
 
 def test_one_long_warp_reduces_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(dataset, "CHUNK_VALUES", 1 << 16)
+    monkeypatch.setattr(chunking, "CHUNK_VALUES", 1 << 16)
     sizes = tiled_launch(1, 1, 1 << 16)["dmat"]["nbytes"]
     sizes[0, 0, 0].compute()
     tracemalloc.start()

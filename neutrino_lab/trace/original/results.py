@@ -73,8 +73,8 @@ class Section:
     def _streams(self, blocks: range) -> Streams:
         words = self._words(blocks)
         # Unused slots are all zero. So a record of zeros shows only if another follows it.
-        is_kept = np.logical_or.accumulate(words.any(2)[:, ::-1], 1)[:, ::-1]
-        is_event = np.logical_or.reduce(is_kept, 2)
+        is_kept: Any = np.logical_or.accumulate(np.flip(words.any(2), 1), 1)[:, ::-1]
+        is_event = is_kept.any(2)
         event_count, events, lanes = is_event.sum(1), words[is_event], is_kept[is_event]
 
         fields, word = {}, 0
