@@ -19,6 +19,16 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(inline="always")(function))
 
 
+@compiled
+def count_up_to(ordered: Integers, value: int) -> int:
+    """`np.searchsorted(ordered, value, "right")`, which takes Numba a second to compile."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] <= value else (low, middle)
+    return low
+
+
 def lane_rows(values: NDArray[np.generic], *, narrow: bool = False) -> Integers:
     """A per-lane field as one type for Numba. With `narrow`, a shared value has one column."""
     values = values[:, :1] if narrow and not values.strides[1] else values

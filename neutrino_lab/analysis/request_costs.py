@@ -66,7 +66,8 @@ def tally_requests(
             for lane in range(_LANES):
                 known[slot, lane] = pattern[lane]
             nbytes, cost, ideal, width = _costs(pattern, mode, seen, depths)
-            facts[slot] = mode, nbytes, cost, ideal, _stride(pattern), width
+            for column, fact in enumerate((mode, nbytes, cost, ideal, _stride(pattern), width)):
+                facts[slot, column] = fact
 
         nbytes, cost, ideal = facts[slot, 1], facts[slot, 2], facts[slot, 3]
         if nbytes:

@@ -22,7 +22,8 @@ def scheduling(launch: Launch) -> xr.Dataset:
 
     Over `grid`: each block's `block_sm`, `cycles`, their `cdf`, `start_time` and `end_time`.
     Over `sm`: its `blocks`, the `slots` that they ran in, `execution_cycles` and
-    `scheduling_cycles`. `waves` is the grid over the blocks that the device holds at once.
+    `scheduling_cycles` of the blocks that were replaced, and the `block_cycles` of all.
+    `waves` is the grid over the blocks that the device holds at once.
     `tail_effect` is the share of all slots' time that they spent empty at the end.
     """
     required_map(launch, "scheduling", "block_sched")
@@ -56,6 +57,7 @@ def scheduling(launch: Launch) -> xr.Dataset:
         "slots": ("sm", slots, ""),
         "execution_cycles": ("sm", execution, cycle),
         "scheduling_cycles": ("sm", gaps, cycle),
+        "block_cycles": ("sm", np.bincount(sm, cycles).astype(np.int64)[used], cycle),
     }
     coords = {"grid": (blocks.index.to_numpy(), ""), "sm": (used, "")}
     notes = probe_effect(launch) + [_INCOMPLETE] * (not is_whole)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
 from neutrino_lab.analysis.required import check_launch
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
@@ -85,9 +85,9 @@ def owner_of(address: int, index: TensorIndex, piece: int) -> int:
 
 @compiled
 def _owners(addresses: Integers, index: TensorIndex) -> Integers:
-    owners = np.searchsorted(index.edges[:-1], addresses, "right")
+    owners = np.empty_like(addresses)
     for row in range(len(addresses)):
-        owners[row] = owner_of(addresses[row], index, owners[row])
+        owners[row] = owner_of(addresses[row], index, count_up_to(index.edges[:-1], addresses[row]))
     return owners
 
 

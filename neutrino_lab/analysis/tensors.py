@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neutrino_lab.analysis.batching import merge_batches
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
 from neutrino_lab.analysis.lane_spans import Accesses, access_field_names, event_span, lane_size
 from neutrino_lab.analysis.required import required_map
 from neutrino_lab.analysis.results import described
@@ -54,7 +54,7 @@ def _add_traffic(accesses: Accesses, index: TensorIndex, traffic: Integers) -> N
     for event, mask in enumerate(accesses.masks):
         low, high, total = event_span(addresses, sizes, mask, event)
         kind, weight = accesses.kinds[event], accesses.weights[event]
-        piece = int(np.searchsorted(edges, low, "right"))
+        piece = count_up_to(edges, low)
         is_vacant = index.firsts[piece] == index.firsts[piece + 1]
         owner = -1 if is_vacant else index.candidates[index.firsts[piece]]
         if high <= index.edges[piece] and (is_vacant or index.layouts[owner, 2]):
@@ -66,5 +66,5 @@ def _add_traffic(accesses: Accesses, index: TensorIndex, traffic: Integers) -> N
                 address = addresses[event, lane]
                 here = piece
                 if address >= index.edges[piece]:
-                    here = int(np.searchsorted(edges, address, "right"))
+                    here = count_up_to(edges, address)
                 traffic[owner_of(address, index, here), kind] += weight * size

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
 from neutrino_lab.analysis.lane_spans import Accesses, event_span, lane_size
 from neutrino_lab.probes.schema import ACCESS_KINDS
 
@@ -133,8 +133,8 @@ def first_members(spans: Integers, members: ByteSet) -> Integers:
     for span in range(len(spans)):
         start, end = spans[span, 1], spans[span, 2]
         while start < end and found[span] < 0:
-            row = np.searchsorted(members.pages, start >> 9)
-            if row < len(members.pages) and members.pages[row] == start >> 9:
+            row = count_up_to(members.pages, start >> 9) - 1
+            if row >= 0 and members.pages[row] == start >> 9:
                 hits = members.bits[row, start >> 6 & _WORDS - 1] & _word_mask(start, end)
                 if hits:
                     found[span] = start
@@ -151,7 +151,7 @@ def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Intege
     found = np.full(len(addresses), -1, np.int64)
     for event, mask in enumerate(accesses.masks):
         low, high, total = event_span(addresses, sizes, mask, event)
-        rows, at = accesses.rows[event], np.searchsorted(starts, low, "right") - 1
+        rows, at = accesses.rows[event], count_up_to(starts, low) - 1
         if not total or (rows == 1 and at >= 0 and high <= ends[at]):
             continue
         for lane in range(addresses.shape[1] - 1, -1, -1):
@@ -159,7 +159,7 @@ def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Intege
             if size:
                 address = addresses[event, lane]
                 reach = (rows - 1) * accesses.pitches[event] + size // rows if rows else 1
-                at = np.searchsorted(starts, address, "right") - 1
+                at = count_up_to(starts, address) - 1
                 if at < 0 or address + reach > ends[at]:
                     found[event] = address & (1 << 63) - 1
     return found

@@ -35,6 +35,7 @@ def test_a_block_replaces_the_resident_one_that_ended_first():
     assert (found.slots.values.tolist(), found.blocks.values.tolist()) == ([2, 1], [4, 1])
     assert found.execution_cycles.values.tolist() == [60 + 100, 0]
     assert found.scheduling_cycles.values.tolist() == [10 + 30, 0]
+    assert found.block_cycles.values.tolist() == [560, 200]
     assert found.cdf.values.tolist() == [0.4, 0.2, 0.6, 1, 0.8]
     assert found.tail_effect == pytest.approx((0 + 200 + 200) / (3 * 400))
 
