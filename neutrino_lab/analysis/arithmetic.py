@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.tracepoints import BASIC_BLOCK
 from neutrino_lab.ptx_syntax import parse
 from neutrino_lab.trace import Launch
@@ -65,6 +66,8 @@ def operation(mnemonic: str) -> Operation | None:
 def _instructions(launch: Launch) -> Iterator[tuple[int, str]]:
     if not launch.code:
         return
+    if launch.route == "amd":
+        raise TraceError("Arithmetic is read from PTX or SASS. For AMD, use -p tensorop_count.")
     if launch.route == "sass":
         for line, text in enumerate(launch.code.assembly.split("\n"), 1):
             # ptxas loads constants with an HFMA2 of zeros.

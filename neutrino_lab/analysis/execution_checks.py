@@ -7,7 +7,6 @@ from neutrino_lab.analysis import residency
 from neutrino_lab.analysis.code_counts import CODE, branch_counts
 from neutrino_lab.analysis.evidence import INSTRUCTIONS_PER_CYCLE, Evidence, Finding
 from neutrino_lab.analysis.scheduling import scheduling
-from neutrino_lab.engine.cpu.schedule import WARP_SIZE
 
 #: A basic block is divergent if it runs with less than this share of a warp's lanes.
 _FULL = 0.9
@@ -56,7 +55,8 @@ def tiny_blocks(evidence: Evidence) -> Iterator[Finding]:
     wanted = -(-launch.block_count // launch.device.sm_count)
     possible = min(wanted, *(n for name, n in limits.items() if name != "blocks per SM"))
     filled = resident / possible if limits["blocks per SM"] == resident < possible else 1
-    lanes = threads / (warps * WARP_SIZE)
+    warp_size = launch.device.warp_size
+    lanes = threads / (warps * warp_size)
     faults = [f"leave {1 - lanes:.0%} of their lanes idle"] * (lanes < 1)
     faults += [f"fill only {filled:.0%} of the warp slots that they could"] * (filled < 1)
     if faults and launch.block_count >= launch.device.sm_count:
@@ -64,9 +64,9 @@ def tiny_blocks(evidence: Evidence) -> Iterator[Finding]:
             "tiny blocks",
             1 - lanes * filled,
             f"Blocks of {threads} threads {', and '.join(faults)}",
-            f"A warp has {WARP_SIZE} lanes. An SM holds {residency.warp_slots(launch)} warps, "
+            f"A warp has {warp_size} lanes. An SM holds {residency.warp_slots(launch)} warps, "
             f"and at most {limits['blocks per SM']} blocks.",
-            f"Use blocks of 128 or 256 threads, or another multiple of {WARP_SIZE}.",
+            f"Use blocks of 128 or 256 threads, or another multiple of {warp_size}.",
         )
 
 

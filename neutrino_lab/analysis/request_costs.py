@@ -15,7 +15,7 @@ IGNORED, GLOBAL, SHARED_LOAD, SHARED_STORE, SHARED_SERIAL, BULK = range(6)
 REQUESTS, BYTES, COST, IDEAL, WASTE, ADDRESS, STRIDE, WIDTH = range(8)
 COLUMNS = 8
 
-_LANES, _BANKS, _WAVEFRONT_BYTES, _REMEMBERED = 32, 32, 128, 512
+_BANKS, _WAVEFRONT_BYTES, _REMEMBERED = 32, 128, 512
 _SET_SLOTS, _UNSEEN = 512, 1 << 62
 _SCRAMBLER = 0x2545F4914F6CDD1D
 
@@ -31,10 +31,11 @@ def tally_requests(
     tally: Integers,
 ) -> None:
     """Add each event to the row of its site. `sizes` has one column, or one for each lane."""
-    known = np.zeros((_REMEMBERED, _LANES), np.int64)
+    lanes = addresses.shape[1]
+    known = np.zeros((_REMEMBERED, lanes), np.int64)
     # The mode, bytes, cost, ideal cost, stride and width of each known pattern.
     facts = np.zeros((_REMEMBERED, 6), np.int64)
-    pattern, depths = np.empty(_LANES, np.int64), np.zeros(_BANKS, np.int64)
+    pattern, depths = np.empty(lanes, np.int64), np.zeros(_BANKS, np.int64)
     seen = np.empty(_SET_SLOTS, np.int64)
     for event in range(len(masks)):
         mask, mode, site, weight = masks[event], modes[event], sites[event], weights[event]
@@ -45,25 +46,25 @@ def tally_requests(
             first += 1
         base, size = addresses[event, first] & -128, sizes[event, 0]
         if mode == BULK:
-            for lane in range(_LANES):
+            for lane in range(lanes):
                 size = sizes[event, min(lane, sizes.shape[1] - 1)]
                 tally[site, BYTES] += weight * size * (mask >> lane & 1)
             continue
         if sizes.shape[1] == 1:
-            for lane in range(_LANES):
+            for lane in range(lanes):
                 pattern[lane] = ((addresses[event, lane] - base) << 6 | size) & -(mask >> lane & 1)
         else:
-            for lane in range(_LANES):
+            for lane in range(lanes):
                 word = (addresses[event, lane] - base) << 6 | sizes[event, lane]
                 pattern[lane] = word & -(mask >> lane & 1)
 
         mixed = pattern[first] + 31 * pattern[5] + 961 * pattern[26] + mask + mode
         slot = (mixed * _SCRAMBLER >> 40) % _REMEMBERED
         differs = facts[slot, 0] ^ mode
-        for lane in range(_LANES):
+        for lane in range(lanes):
             differs |= known[slot, lane] ^ pattern[lane]
         if differs:
-            for lane in range(_LANES):
+            for lane in range(lanes):
                 known[slot, lane] = pattern[lane]
             nbytes, cost, ideal, width = _costs(pattern, mode, seen, depths)
             for column, fact in enumerate((mode, nbytes, cost, ideal, _stride(pattern), width)):
@@ -106,16 +107,16 @@ def _costs(pattern: Integers, mode: int, seen: Integers, depths: Integers) -> tu
         return distinct, cost, min(cost, -(-asked // SECTOR_BYTES)), width
 
     # The banks serve lanes in groups of 128 bytes, and a load can join two groups.
-    group = min(_LANES, _WAVEFRONT_BYTES // max(width, 1))
-    for start in range(0, _LANES, 2 * group):
+    group = min(_BANKS, _WAVEFRONT_BYTES // max(width, 1))
+    for start in range(0, len(pattern), 2 * group):
         both = pattern[start : start + 2 * group]
-        if mode == SHARED_LOAD and group < _LANES and _can_join(both, depths):
+        if mode == SHARED_LOAD and group < _BANKS and _can_join(both, depths):
             cost += 1
             continue
-        for first in range(start, min(start + 2 * group, _LANES), group):
+        for first in range(start, min(start + 2 * group, len(pattern)), group):
             depths[:] = 0
             for word in pattern[first : first + group]:
-                if word and (mode == SHARED_SERIAL or _is_new(seen, word >> 8 << 6 | first << 1)):
+                if word and (mode == SHARED_SERIAL or _is_new(seen, word >> 8 << 7 | first << 1)):
                     depths[word >> 8 & _BANKS - 1] += 1
             cost += _greatest(depths)
     return distinct, cost, min(cost, -(-asked // _WAVEFRONT_BYTES)), width
@@ -151,7 +152,7 @@ def _stride(pattern: Integers) -> int:
     """The bytes from one lane to the next, if most neighbours agree on them, and otherwise 0."""
     stride = votes = agreeing = pairs = 0
     for counting in (False, True):
-        for lane in range(1, _LANES):
+        for lane in range(1, len(pattern)):
             if pattern[lane] and pattern[lane - 1]:
                 step = (pattern[lane] >> 6) - (pattern[lane - 1] >> 6)
                 if counting:

@@ -2,7 +2,7 @@
 
 import math
 
-from neutrino_lab.engine.cpu.schedule import BLOCKS_PER_SM, WARP_SIZE, WARPS_PER_SM
+from neutrino_lab.engine.cpu.schedule import BLOCKS_PER_SM, WARPS_PER_SM
 from neutrino_lab.trace import Launch
 
 _SCHEDULERS, _REGISTER_UNIT = 4, 8
@@ -16,13 +16,13 @@ def why_unknown(launch: Launch) -> str:
 
 
 def warps_per_block(launch: Launch) -> int:
-    return -(-math.prod(launch.block_dim or (1,)) // WARP_SIZE)
+    return -(-math.prod(launch.block_dim or (1,)) // launch.device.warp_size)
 
 
 def warp_slots(launch: Launch) -> int:
     """Those of one SM."""
     threads = launch.device.properties.get("max_threads_per_multiprocessor")
-    return threads // WARP_SIZE if threads else WARPS_PER_SM
+    return threads // launch.device.warp_size if threads else WARPS_PER_SM
 
 
 def block_limits(launch: Launch) -> dict[str, int]:
@@ -35,7 +35,7 @@ def block_limits(launch: Launch) -> dict[str, int]:
     }
     if (used := registers(launch)) and (held := properties.get("max_registers_per_multiprocessor")):
         # A warp's registers all come from its own scheduler's quarter of the file.
-        per_warp = _round_up(used, _REGISTER_UNIT) * WARP_SIZE
+        per_warp = _round_up(used, _REGISTER_UNIT) * launch.device.warp_size
         limits["registers"] = held // _SCHEDULERS // per_warp * _SCHEDULERS // warps
     shared = launch.info.shared_bytes + (variant.static_shared_bytes if variant else 0)
     if shared and (held := properties.get("max_shared_memory_per_multiprocessor")):

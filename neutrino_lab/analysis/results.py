@@ -91,7 +91,7 @@ def _attributes(launch: Launch, maps: Sequence[str], notes: Iterable[str]) -> di
 
 def _caveats(launch: Launch, maps: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each as a label and as a sentence."""
-    if launch.route != "sass" and set(maps) - {"block_sched"}:
+    if launch.route not in ("sass", "amd") and set(maps) - {"block_sched"}:
         merged = "Counts are per PTX instruction, which the assembler can merge or split."
         yield "per PTX instruction", merged
     if launch.sample > 1 and maps:
