@@ -1,4 +1,4 @@
-"""An axis of pages, folded to the memory that was touched."""
+"""An axis of memory, folded to the pages that were touched."""
 
 from __future__ import annotations
 
@@ -14,37 +14,40 @@ _MAX_FOLDS = 1023
 
 @dataclass(frozen=True)
 class AddressAxis:
-    """A row for each page of some regions of memory, with the gaps between regions left out.
+    """Some regions of memory end to end, with the gaps between them left out.
 
-    Region `i` starts at page `first_pages[i]`, in row `first_rows[i]`.
+    An offset is a place on the axis, in bytes. Region `i` starts at `first_addresses[i]`, which
+    lies at `first_offsets[i]`.
     """
 
     page_bytes: int
-    first_pages: NDArray[np.int64]
-    first_rows: NDArray[np.int64]
-    row_count: int
+    first_addresses: NDArray[np.int64]
+    first_offsets: NDArray[np.int64]
+    size: int
 
     @classmethod
     def around(cls, pages: NDArray[np.int64], page_bytes: int) -> AddressAxis:
-        """Fold the widest gaps between `pages`, which are sorted and distinct."""
+        """Fold the widest gaps between `pages`, which are sorted. Equal gaps fare alike."""
         if not len(pages):
             return cls(page_bytes, np.zeros(1, np.int64), np.zeros(1, np.int64), 0)
         gaps = np.diff(pages) - 1
         folds = np.flatnonzero(gaps >= _MIN_FOLDED_PAGES)
-        folds = np.sort(folds[np.argsort(-gaps[folds], kind="stable")[:_MAX_FOLDS]])
+        if len(folds) > _MAX_FOLDS:
+            folds = folds[gaps[folds] > np.sort(gaps[folds])[-_MAX_FOLDS - 1]]
         firsts, lasts = pages[np.r_[0, folds + 1]], pages[np.r_[folds, -1]]
-        ends = (lasts - firsts + 1).cumsum()
-        return cls(page_bytes, firsts, np.r_[0, ends[:-1]], int(ends[-1]))
+        ends = (lasts - firsts + 1).cumsum() * page_bytes
+        return cls(page_bytes, firsts * page_bytes, np.r_[0, ends[:-1]], int(ends[-1]))
 
-    def rows(self, pages: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The row of each page. The pages must lie on the axis."""
-        region = np.searchsorted(self.first_pages, pages, "right") - 1
-        return pages - (self.first_pages - self.first_rows)[region]
+    def offsets(self, addresses: ArrayLike) -> NDArray[np.int64]:
+        """An address that is left out lies at its fold."""
+        addresses = np.asarray(addresses).astype(np.int64)
+        region = (np.searchsorted(self.first_addresses, addresses, "right") - 1).clip(0)
+        firsts, ends = self.first_offsets, np.r_[self.first_offsets[1:], self.size]
+        offsets: NDArray[np.int64] = addresses - self.first_addresses[region] + firsts[region]
+        return offsets.clip(firsts[region], ends[region])
 
-    def addresses(self, rows: ArrayLike) -> NDArray[np.uint64]:
-        """The address at which the page of each row starts."""
-        rows = np.asarray(rows, np.int64)
-        region = np.searchsorted(self.first_rows, rows, "right") - 1
-        pages = rows + (self.first_pages - self.first_rows)[region]
-        addresses: NDArray[np.uint64] = pages.astype(np.uint64) * np.uint64(self.page_bytes)
+    def addresses(self, offsets: ArrayLike) -> NDArray[np.int64]:
+        offsets = np.asarray(offsets, np.int64)
+        region = (np.searchsorted(self.first_offsets, offsets, "right") - 1).clip(0)
+        addresses: NDArray[np.int64] = offsets + (self.first_addresses - self.first_offsets)[region]
         return addresses

@@ -100,6 +100,13 @@ PARSER.add_argument(
     "Without FILE, run the script that the probe names as its CALLBACK.",
 )
 PARSER.add_argument(
+    "--baseline",
+    type=_variable_name,
+    metavar="NAME",
+    help="Open on a comparison with the Trace or Launch in this variable. "
+    "If -o names it too, each run is compared with the one before.",
+)
+PARSER.add_argument(
     "-o",
     "--output",
     type=_variable_name,
@@ -110,6 +117,7 @@ PARSER.add_argument(
 
 def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
     given = {name: value for name in _KEYWORDS if (value := getattr(options, name)) is not None}
+    baseline = _baseline(shell, options)
     try:
         probe = lab.load_probe(options.probe or "overview")
         profiling = lab.profile(probe, **given)
@@ -127,7 +135,7 @@ def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
             if trace is not None:
                 if options.output:
                     shell.user_ns[options.output] = trace
-                show(trace)
+                show(trace, baseline)
     if scripts:
         callbacks.run_scripts(scripts, trace)
     elif probe.callbacks:
@@ -135,5 +143,23 @@ def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
     return value
 
 
-def show(trace: Any) -> None:
-    display(lab.explore(trace))  # type: ignore[no-untyped-call]
+def show(trace: Any, baseline: Any = None) -> None:
+    display(lab.explore(trace, baseline=baseline))  # type: ignore[no-untyped-call]
+
+
+def _baseline(shell: Any, options: argparse.Namespace) -> Any:
+    name = options.baseline
+    found = shell.user_ns.get(name)
+    launches = found if isinstance(found, lab.Trace) else [found]
+    if any(isinstance(launch, lab.Launch) and launch.maps for launch in launches):
+        return found
+    # In a loop of edits, the first run has none, nor has that after a run that failed.
+    if name is None or (name == options.output and isinstance(found, lab.Trace | None)):
+        return None
+    if name not in shell.user_ns:
+        raise UsageError(f"There is no variable '{name}'. Make the baseline with -o {name}.")
+    held = "nothing that was probed" if isinstance(found, lab.Trace | lab.Launch) else None
+    raise UsageError(
+        f"'{name}' holds {held or f'a {type(found).__name__}'}. A baseline is a Trace or a Launch "
+        f"with records: make one with -o {name}."
+    )

@@ -1,87 +1,62 @@
-"""Which pictures and tables show a launch. The units and roles of each map's fields decide."""
+"""What the explorer has worked out about one launch, kept while that launch is shown."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
 
-from neutrino_lab.analysis import PageAccesses, page_accesses
-from neutrino_lab.analysis.meanings import access_fields, clock_field
-from neutrino_lab.analysis.time_bases import TimeBase
-from neutrino_lab.errors import NeutrinoError
+from neutrino_lab import analysis
+from neutrino_lab.analysis.access_index import Accesses
+from neutrino_lab.analysis.meanings import access_fields
 from neutrino_lab.trace import Launch
-from neutrino_lab.trace.table import MapTable
-from neutrino_lab.viz.cdf_view import CdfView
+from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.viz.dmat_view import DmatView
-from neutrino_lab.viz.histogram_view import HistogramView
-from neutrino_lab.viz.map_tables import map_table
-from neutrino_lab.viz.progress_view import ProgressView
-from neutrino_lab.viz.table import Table
-from neutrino_lab.viz.view import View
+from neutrino_lab.viz.findings_list import FindingsList
 
-Part = View | Table
-_BLOCK_SCHED_FIELDS = {"start", "elapsed"}
+T = TypeVar("T")
+#: Past this many events, what the first picture does not need waits until the user asks for it.
+MANY_EVENTS = 1 << 22
+_KEPT_DMATS = 3
+
+
+def event_count(launch: Launch) -> int:
+    arrays = (each for each in launch.maps.values() if isinstance(each, MapRecords))
+    return sum(int(each.warps.event_count.sum()) for each in arrays)
 
 
 class Contents:
-    """`parts` are in the order shown. `problems` say why any map could not be read."""
-
-    def __init__(self, launch: Launch, time: TimeBase = "cycles") -> None:
+    def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.problems: list[str] = []
-        self.parts: list[Part] = []
-        self._accesses: dict[str, PageAccesses] = {}
-        self._timed: dict[int, str] = {}
-        # Pictures over time come first, beside the switch of their time base.
-        for name in launch:
-            if clock_field(launch.map(name).schema):
-                with self._noting_problems():
-                    self.parts.append(self._over_time(name, time))
-                    self._timed[len(self.parts) - 1] = name
-        for name in sorted(launch, key=lambda name: name != "block_sched"):
-            with self._noting_problems():
-                self.parts += self._timeless(name)
+        self.is_thorough = False
+        self._kept: dict[tuple[Any, ...], Any] = {}
+        self._dmats: dict[tuple[Any, ...], DmatView] = {}
+
+    @cached_property
+    def access_maps(self) -> list[str]:
+        names = (name for name in self.launch if access_fields(self.launch.map(name).schema))
+        return sorted(names, key=lambda name: name != "dmat")
 
     @property
-    def views(self) -> list[View]:
-        return [part for part in self.parts if not isinstance(part, Table)]
+    def is_quick(self) -> bool:
+        """Whether to read all its records for a figure on the side."""
+        return self.is_thorough or self.of(event_count) <= MANY_EVENTS
 
-    @property
-    def has_time(self) -> bool:
-        return bool(self._timed)
+    def of(self, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(launch, *arguments)`, computed once."""
+        if (key := (function, *arguments)) not in self._kept:
+            self._kept[key] = function(self.launch, *arguments)
+        result: T = self._kept[key]
+        return result
 
-    def set_time(self, time: TimeBase) -> None:
-        for index, name in self._timed.items():
-            self.parts[index] = self._over_time(name, time)
+    def accesses(self, name: str) -> Accesses:
+        return self.of(analysis.accesses, name)
 
-    def text(self) -> str:
-        return "\n\n".join([*self.problems, *map(part_text, self.parts)])
+    def dmat(self, name: str, *options: Any) -> DmatView:
+        """The latest few are kept, as each holds a fine image that took a pass to count."""
+        view = self._dmats.pop(key := (name, *options), None)
+        self._dmats[key] = view or DmatView(self.accesses(name), *options)
+        if len(self._dmats) > _KEPT_DMATS:
+            del self._dmats[next(iter(self._dmats))]
+        return self._dmats[key]
 
-    @contextmanager
-    def _noting_problems(self) -> Iterator[None]:
-        try:
-            yield
-        except NeutrinoError as error:
-            if str(error) not in self.problems:
-                self.problems.append(str(error))
-
-    def _over_time(self, name: str, time: TimeBase) -> View:
-        if not access_fields(self.launch.map(name).schema):
-            return ProgressView(self.launch, name, time)
-        if name not in self._accesses:
-            self._accesses[name] = page_accesses(self.launch, name)
-        return DmatView(self._accesses[name], time)
-
-    def _timeless(self, name: str) -> Iterator[Part]:
-        records = self.launch.map(name)
-        fields = records.schema.fields
-        if name == "block_sched" and {field.name for field in fields} >= _BLOCK_SCHED_FIELDS:
-            yield CdfView(self.launch)
-            return
-        yield map_table(self.launch, name)
-        if isinstance(records, MapTable) and records.entry_count:
-            for field in fields:
-                if field.role == "histogram":
-                    yield HistogramView(self.launch, records, field)
-
-
-def part_text(part: Part) -> str:
-    return part.text() if isinstance(part, Table) else f"{part.title}: {part.caption}"
+    def findings(self) -> FindingsList:
+        return FindingsList(self.launch, self.of(analysis.findings) if self.is_quick else None)

@@ -1,193 +1,145 @@
-"""The DMAT: time along x, pages along y, and the number of accesses as colour."""
+"""The DMAT: time along x, memory along y, and the number of accesses as colour."""
 
-from functools import partial
-from typing import Any
+import math
+from dataclasses import replace
 
-import holoviews as hv
-import numpy as np
-from bokeh.models import FixedTicker
-from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, LogNorm
+import pandas as pd
 
-from neutrino_lab.analysis.accesses import PageAccesses, page_accesses
-from neutrino_lab.analysis.page_points import PIECE_BYTES
-from neutrino_lab.analysis.time_bases import TimeBase, check_time_base
-from neutrino_lab.trace import Launch
+from neutrino_lab.analysis.access_counting import AccessFilter
+from neutrino_lab.analysis.access_index import EVERYTHING, Accesses
+from neutrino_lab.analysis.access_plane import AccessPlane, power_of_two
+from neutrino_lab.analysis.packed_accesses import PIECE_BYTES
+from neutrino_lab.analysis.time_bases import TimeBase
+from neutrino_lab.errors import TraceError
 from neutrino_lab.trace.overview import counted
-from neutrino_lab.viz.address_ticks import fold_rows, label_addresses, tick_rows
+from neutrino_lab.viz.address_labels import (
+    address_names,
+    address_rules,
+    address_ticks,
+    tensor_bands,
+)
+from neutrino_lab.viz.chart import Axis, Chart, Image, Mark, padded
+from neutrino_lab.viz.places import block_name, site_lines, to_source
 from neutrino_lab.viz.raster import Cells, Raster, rasterize
 from neutrino_lab.viz.time_axis import TimeAxis
-from neutrino_lab.viz.view import LIGHT_PALETTE, RULE_COLOUR, format_ticks, plot_options
-from neutrino_lab.viz.wording import binary_size, with_caveats
-
-Interval = tuple[float, float]
+from neutrino_lab.viz.view import Detail, View, Window
+from neutrino_lab.viz.wording import binary_size, sample_stamp, with_caveats
 
 _BUILT_IN = ("dmat", "smem_access")
-# The area inside the axes, until the browser reports it.
-_FRAME_WIDTH, _FRAME_HEIGHT = 640, 360
 
 
-def dmat(
-    launch: Launch, name: str = "dmat", *, time: TimeBase = "cycles", page_bytes: int | None = None
-) -> Any:
-    """The launch's memory accesses over time, as a `hv.DynamicMap` of `hv.Image`.
+class DmatView(View):
+    """A row holds at least `page_bytes`, and by default as little as the narrowest access."""
 
-    Each cell holds the number of lane accesses in it, counted again at every zoom.
-
-    Parameters
-    ----------
-    launch
-        A launch under the probe `dmat`.
-    name
-        Another map of accesses, such as "smem_access".
-    time
-        "cycles" is the SM clock since each warp started, which shows the algorithm. "timer" is
-        the GPU-wide timer, which shows the load on memory.
-    page_bytes
-        The memory in a row: a power of two from 32. By default 4096, or less for a small launch.
-    """
-    check_time_base(time)
-    return DmatView(page_accesses(launch, name, page_bytes=page_bytes), time).plot()
-
-
-class DmatView:
     height = 440
+    is_dynamic = has_details = True
+    hint = "click an access for its source line"
 
-    def __init__(self, accesses: PageAccesses, time: TimeBase) -> None:
-        self._accesses, self._time, self._axis = accesses, time, accesses.axis
+    def __init__(
+        self,
+        accesses: Accesses,
+        time: TimeBase,
+        where: AccessFilter = EVERYTHING,
+        tensor: str | None = None,
+        page_bytes: int | None = None,
+    ) -> None:
+        self._launch = launch = accesses.launch
+        self._accesses, self._clock = accesses, TimeAxis(launch, time)
+        self._axis = accesses.axis(page_bytes or 0)
+        self._finest = page_bytes or power_of_two(accesses.widths[0])
         self._last: tuple[tuple[Cells, Cells], Raster] | None = None
-        self._clock = TimeAxis(time, accesses.launch.route, accesses.frequency)
-        self._x_limits = _padded(max(accesses.end(time), 1) / self._clock.ticks_per_unit)
-        self._y_limits = _padded(max(self._axis.row_count, 1))
         is_shared = accesses.fields.is_shared
-        place = "Offset in shared memory" if is_shared else "Address"
-        self._address_label = f"{place} (untouched memory left out)"
+        self.bands = [] if is_shared else tensor_bands(launch, self._axis)
+        limits = padded(max(self._axis.size, 1))
+        if tensor is not None:
+            if not (band := next((b for b in self.bands if b.name == tensor), None)):
+                names = ", ".join(band.name for band in self.bands) or "none that has a name"
+                raise TraceError(f"The launch touched no tensor {tensor!r}. It touched: {names}.")
+            where, limits = replace(where, addresses=band.addresses), padded(band.high, band.low)
+        self._plane = AccessPlane(accesses, time, self._axis, where)
 
-        self.title = f"{'Shared memory' if is_shared else 'Memory'} accesses over time"
+        place = "Shared memory" if is_shared else "Memory"
+        name = f"{accesses.name} in pages of {self._axis.page_bytes} {tensor or ''}".strip()
+        self.x = self._clock.axis(accesses.end(time))
+        self.y = Axis(name, f"{place} that was touched", limits, "", True, finest=self._finest)
+        self._window = self.whole()
+        self.title, self.stamp = f"{place} accesses over time", sample_stamp(launch)
         if accesses.name not in _BUILT_IN:
             self.title += f" ({accesses.name})"
         caption = counted(accesses.lane_count, "lane access", "lane accesses")
-        caption += f", in pages of {binary_size(self._axis.page_bytes)}"
-        if accesses.has_copies:
+        if where != EVERYTHING:
+            caption = f"{self._raster(self._window).counts.sum():,} of {caption}"
+        if accesses.widths[1] > PIECE_BYTES:
             caption += f". A copy counts as one for each {PIECE_BYTES} B"
         if unknown := accesses.unknown_copies:
             caption += f". Not drawn: {counted(unknown, 'copy', 'copies')} of unknown shape"
-        self.caption = with_caveats(caption, accesses.launch, accesses.name)
+        self.caption = with_caveats(caption, launch, accesses.name)
 
-    def plot(self) -> Any:
-        return hv.DynamicMap(self._image, streams=[hv.streams.RangeXY(), hv.streams.PlotSize()])
+    def chart(self, window: Window) -> Chart:
+        ticks = address_ticks(self._launch, self._axis, self.bands, window.y)
+        y = replace(self.y, ticks=ticks, rules=address_rules(self._axis, self.bands))
+        return Chart(self.x, y, self.marks(window))
 
-    def draw(self, axes: Axes) -> None:
-        raster = self._raster(self._x_limits, self._y_limits, _FRAME_WIDTH, _FRAME_HEIGHT)
-        left, bottom, right, top = self._bounds(raster)
-        # A cell is no whole number of pixels, and the nearest pixel would draw bands. So cells
-        # are enlarged by a whole factor and only the rest is blended, as in bridge.js.
-        pixels_per_cell = np.divide(axes.bbox.size[::-1], raster.counts.shape)
-        factors = np.maximum(np.round(pixels_per_cell), 1).astype(int)
-        image = axes.imshow(
-            np.ma.masked_equal(np.kron(raster.counts, np.ones(factors)), 0),
-            ListedColormap(LIGHT_PALETTE),
-            LogNorm(*_colour_limits(raster)),
-            aspect="auto",
-            interpolation="bilinear",
-            interpolation_stage="rgba",
-            origin="lower",
-            extent=(left, right, bottom, top),
+    def marks(self, window: Window) -> list[Mark]:
+        self._window, raster = window, self._raster(window)
+        times, offsets, scale = raster.times, raster.offsets, self._clock.ticks_per_unit
+        bounds = times.start / scale, offsets.start, times.stop / scale, offsets.stop
+        # Cells that are all alike get the strongest colour, rather than the faintest.
+        highest = float(raster.counts.max(initial=1))
+        lowest = raster.counts.min(initial=int(highest), where=raster.counts > 0)
+        limits = min(float(lowest), highest / 2), highest
+        label = f"Lane accesses per {self._cell_size(raster)}"
+        return [Image("accesses", label, raster.counts, bounds, limits, is_log=True)]
+
+    def selection(self) -> pd.DataFrame:
+        """The records within the latest window."""
+        (start, end), (low, high) = self._ticks(self._window), sorted(self._window.y)
+        times, offsets = (
+            range(math.floor(a), math.ceil(b)) for a, b in ((start, end), (low, high))
         )
-        rows = tick_rows(self._axis, *self._y_limits)
-        axes.set_yticks(rows, map(hex, self._axis.addresses(rows).tolist()), family="monospace")
-        axes.hlines(fold_rows(self._axis), *self._x_limits, RULE_COLOUR, linewidth=0.8)
-        axes.set(xlim=self._x_limits, ylim=self._y_limits)
-        axes.set(xlabel=self._clock.label, ylabel=self._address_label)
-        bar = axes.figure.colorbar(image, label=self._count_label(raster), aspect=32, pad=0.015)
-        bar.ax.yaxis.set_major_formatter("{x:,.10g}")
-        bar.minorticks_off()
-        bar.set_ticks(_colour_ticks(raster))
+        return self._plane.records(times, offsets)
 
-    def _image(
-        self,
-        x_range: Interval | None,
-        y_range: Interval | None,
-        width: int | None,
-        height: int | None,
-        scale: float,
-    ) -> Any:
-        x_range, y_range = x_range or self._x_limits, y_range or self._y_limits
-        raster = self._raster(x_range, y_range, width or _FRAME_WIDTH, height or _FRAME_HEIGHT)
-        image = hv.Image(
-            raster.counts[::-1],
-            kdims=[(self._time, self._clock.label), ("row", self._address_label)],
-            vdims=[("accesses", self._count_label(raster))],
-            bounds=self._bounds(raster),
-        )
-        # Not methods: HoloViews caches options for good, and would keep the launch alive.
-        hooks = [
-            partial(_label_colours, _colour_ticks(raster)),
-            partial(label_addresses, self._axis, y_range),
-            partial(_set_up_zoom, self._x_limits, self._y_limits, 1 / self._clock.ticks_per_unit),
+    def detail(self, x: float, y: float) -> Detail | None:
+        raster, launch, fields = self._raster(self._window), self._launch, self._accesses.fields
+        times, offsets = raster.times, raster.offsets
+        column = math.floor((x * self._clock.ticks_per_unit - times.start) / times.step)
+        row = math.floor((y - offsets.start) / offsets.step)
+        if not (0 <= column < len(times) and 0 <= row < len(offsets)):
+            return None
+        if not (count := int(raster.counts[row, column])):
+            return None
+        cell = (range(s[i], s[i] + s.step) for s, i in ((times, column), (offsets, row)))
+        record = next(self._plane.each_records(*cell, most_events=1)).iloc[0]
+        address, block = int(record[fields.address]), int(record["grid"])
+        name = hex(address) if fields.is_shared else address_names(launch, [address])[0]
+        size = binary_size(int(record[fields.size])) if fields.size else ""
+        kind = " ".join(filter(None, [size, fields.kind and record[fields.kind]]))
+        sm = self._accesses.warps.sm[launch.recorded_blocks.searchsorted(block), 0]
+        lines = [
+            " · ".join(filter(None, [name, kind])),
+            f"{block_name(launch, block)} · warp {record.warp} · lane {record.lane} · SM {sm}",
+            *(site_lines(launch, int(record[fields.site])) if fields.site else ()),
         ]
-        tooltips = [
-            ("page", "$y{custom}"),
-            self._clock.tooltip,
-            ("lane accesses", "@image{0,0}"),
-        ]
-        return image.opts(
-            xlim=self._x_limits,
-            ylim=self._y_limits,
-            clim=_colour_limits(raster),
-            cmap=LIGHT_PALETTE,
-            cnorm="log",
-            clipping_colors={"min": "transparent"},
-            colorbar=True,
-            colorbar_opts={"width": 12, "title_standoff": 8, "title_text_font_style": "normal"},
-            hooks=hooks,
-            **plot_options(self._accesses.launch, self.height, tooltips),
-        )
+        if count > 1:
+            lines.append(f"One of {count:,} lane accesses in this {self._cell_size(raster)}")
+        pick = to_source(launch, int(record[fields.site])) if fields.site else None
+        return Detail("\n".join(lines), pick)
 
-    def _raster(self, x_range: Interval, y_range: Interval, width: int, height: int) -> Raster:
-        start, end = sorted(x * self._clock.ticks_per_unit for x in x_range)
-        grid = Cells.covering(start, end, width), Cells.covering(min(y_range), max(y_range), height)
+    def _ticks(self, window: Window) -> list[float]:
+        return sorted(x * self._clock.ticks_per_unit for x in window.x)
+
+    def _raster(self, window: Window) -> Raster:
+        start, end = self._ticks(window)
+        grid = (
+            Cells.covering(start, end, window.width),
+            Cells.covering(min(window.y), max(window.y), window.height, self._finest),
+        )
         # The still, the first live picture and its fit to the browser often share their grid.
         if self._last is None or self._last[0] != grid:
-            self._last = grid, rasterize(self._accesses, self._time, *grid)
+            self._last = grid, rasterize(self._plane, *grid)
         return self._last[1]
 
-    def _bounds(self, raster: Raster) -> tuple[float, float, float, float]:
-        times, rows, scale = raster.times, raster.rows, self._clock.ticks_per_unit
-        return times.start / scale, rows.start, times.stop / scale, rows.stop
-
-    def _count_label(self, raster: Raster) -> str:
-        memory = binary_size(raster.rows.step * self._axis.page_bytes)
+    def _cell_size(self, raster: Raster) -> str:
         unit = self._clock.tick_unit
         duration = counted(raster.times.step, unit if unit == "ns" else unit[:-1], unit)
-        return f"Lane accesses per {memory} × {duration}"
-
-
-def _padded(end: float) -> Interval:
-    """Without a margin, the frame would cover the first and last accesses."""
-    return -0.01 * end, 1.01 * end
-
-
-def _colour_limits(raster: Raster) -> Interval:
-    """Cells that are all alike get the strongest colour, rather than the faintest."""
-    highest = raster.counts.max(initial=1)
-    return float(raster.counts.min(initial=highest / 2, where=raster.counts > 0)), float(highest)
-
-
-def _colour_ticks(raster: Raster) -> list[int]:
-    """Powers of two, as a full warp is 32 accesses."""
-    low, high = _colour_limits(raster)
-    powers = [1 << bit for bit in range(int(high).bit_length()) if 1 << bit >= low]
-    return powers[:: len(powers) // 8 + 1]
-
-
-def _label_colours(ticks: list[int], plot: Any, image: Any) -> None:
-    bar = plot.handles["colorbar"]
-    bar.update(title=image.vdims[0].label, ticker=FixedTicker(ticks=ticks))
-    format_ticks(bar, "0,0")
-
-
-def _set_up_zoom(x: Interval, y: Interval, tick: float, plot: Any, image: Any) -> None:
-    plot.state.x_range.update(bounds=x, min_interval=tick)
-    plot.state.y_range.update(bounds=y, min_interval=1)
-    format_ticks(plot.state.xaxis[0], "0,0.[000]")
+        return f"{binary_size(raster.offsets.step)} × {duration}"

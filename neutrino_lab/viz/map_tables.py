@@ -1,6 +1,5 @@
 """The table of figures of any map: a ranking where it has keys or labels, and else its totals."""
 
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from neutrino_lab.trace.attributes import unit_attributes
 from neutrino_lab.trace.clocks import STEPS
 from neutrino_lab.trace.overview import counted
 from neutrino_lab.viz.histogram_view import bucket_bounds, bucket_span
+from neutrino_lab.viz.places import site_name, source_line
 from neutrino_lab.viz.table import Row, Table
-from neutrino_lab.viz.wording import number, shortened, with_caveats, with_prefix
+from neutrino_lab.viz.wording import number, with_caveats, with_prefix
 
 _MAX_ROWS = 10
-_MAX_SOURCE, _MAX_OPCODE = 120, 40
 _BARS = "▁▂▃▄▅▆▇█"
 _SYMBOLS = {"bytes": "B", "FLOP": "FLOP"}
 
@@ -58,7 +57,7 @@ def _ranking_table(launch: Launch, name: str) -> Table:
     for index in range(len(top)):
         values = [(key, top[key.name].iloc[index]) for key in keys]
         label = " · ".join(_shown(key, value, launch) for key, value in values) or "all"
-        source = next((_source(launch, v) for key, v in values if key.unit is Unit.SITE), "")
+        source = next((source_line(launch, v) for key, v in values if key.unit is Unit.SITE), "")
         bar = top[share].iloc[index] if share else None
         rows.append(Row(label, [figures[index] for _, figures, _ in columns], source, bar))
     if len(frame) > 1 and any(total for *_, total in columns):
@@ -122,19 +121,8 @@ def _shown(field: Field, value: Any, launch: Launch) -> str:
     if field.role == "sum":
         return number(value)
     if field.unit is Unit.SITE and launch.code:
-        site = launch.code.sites[value]
-        place = f"assembly line {site.assembly_line}"
-        if site.file and site.line:
-            place = f"{PurePath(site.file).name}:{site.line}"
-        return f"{place} {shortened(site.opcode, _MAX_OPCODE)} [{value}]"
+        return site_name(launch, value)
     return hex(value) if field.unit is Unit.ADDRESS else number(value)
-
-
-def _source(launch: Launch, index: int) -> str:
-    if launch.code is None or not (line := (site := launch.code.sites[index]).line):
-        return ""
-    lines = launch.code.sources.get(site.file or "", "").split("\n")
-    return shortened(" ".join("".join(lines[line - 1 : line]).split()), _MAX_SOURCE)
 
 
 def _sparkline(counts: NDArray[Any]) -> str:

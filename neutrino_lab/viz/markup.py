@@ -1,10 +1,19 @@
-"""What the overview and the tables of figures share, in HTML and in text."""
+"""HTML in which the user's text stays text, and tables as plain text."""
 
+import json
 from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 
-_STYLE = Path(__file__).with_name("tables.css").read_text(encoding="utf-8")
+from neutrino_lab.viz.chart import Choices
+
+
+def web_files(*names: str) -> str:
+    folder = Path(__file__).with_name("web")
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+_STYLE = " ".join(web_files("tables.css").split())
 
 
 def inert(text: str) -> str:
@@ -12,13 +21,33 @@ def inert(text: str) -> str:
     return escape(text).replace("$", "<span>$</span>")
 
 
+def tag(
+    name: str, *html: str, css: str = "", pick: Choices | None = None, **attributes: object
+) -> str:
+    """`pick` is what a click chooses. An attribute that is None or False is left out."""
+    attributes |= {"class": css or None, "data_pick": pick and json.dumps(dict(pick))}
+    written = "".join(
+        f' {key.replace("_", "-")}="{escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None and value is not False
+    )
+    return f"<{name}{written}>" + ("" if name == "input" else f"{''.join(html)}</{name}>")
+
+
 def heading(title: str, caption: str) -> str:
-    return f"<b>{inert(title)}</b> &ensp;{inert(caption)}"
+    return tag("p", f"<b>{inert(title)}</b> ", tag("span", inert(caption)), css="neutrino-heading")
 
 
-def styled(css_class: str, content: str) -> str:
-    classes = f"neutrino-table {css_class} tex2jax_ignore mathjax_ignore"
-    return f'<style>{_STYLE}</style><div class="{classes}">{content}</div>'
+def bar(share: float | None) -> str | None:
+    """The style of a cell whose background is filled that far."""
+    return None if share is None else f"background-size: {share:.1%} 100%"
+
+
+def standalone(html: str) -> str:
+    """For an output of its own, outside the explorer."""
+    return f"<style>{_STYLE}</style>" + tag(
+        "div", html, css="neutrino tex2jax_ignore mathjax_ignore"
+    )
 
 
 def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str]) -> list[str]:

@@ -1,126 +1,158 @@
 """What ran, what was not probed and why, and what was dropped: as HTML or as text."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from neutrino_lab.trace import Launch, Trace
-from neutrino_lab.trace.metadata import Dim3
-from neutrino_lab.trace.overview import counted, dimensions, kernel_names, losses, status
-from neutrino_lab.viz.markup import aligned, inert, styled
+from neutrino_lab.trace.overview import counted, kernel_names, losses, status
+from neutrino_lab.viz.launch_facts import duration, duration_text, shape
+from neutrino_lab.viz.markup import aligned, bar, inert, tag
+from neutrino_lab.viz.table import Note
 from neutrino_lab.viz.wording import shortened
 
 _HEADINGS = ("Kernel", "Launches", "Grid", "Block", "Time", "Status")
 # A cell can launch thousands of kernels, and C++ names run to thousands of characters.
-_MAX_ROWS_PER_STATUS = 12
-_MAX_NAME = 160
-_MAX_REMARK = 2000
+FEW_ROWS, MANY_ROWS = 12, 400
+_MAX_NAME, _MAX_REMARK = 160, 1000
 
 
-@dataclass(frozen=True)
-class _Row:
-    """Launches of one kernel that fared alike. `remarks` say what is missing, and the remedy."""
+@dataclass(eq=False)
+class Group:
+    """Launches of one variant of a kernel that fared alike, the longest first.
 
-    cells: tuple[str, ...]
-    remarks: list[str]
+    `indices` are theirs in the trace, if they have maps. `variant` tells it from its namesakes.
+    """
+
+    launches: list[Launch]
+    indices: list[int]
+    time: float
+    variant: str = ""
+    findings: list[str] = field(default_factory=list)
 
 
 class Overview:
-    def __init__(self, trace: Trace, extra_notes: Sequence[str] = ()) -> None:
-        launches = trace.all_launches
-        self._headline = _headline(trace)
-        self._rows: list[_Row] = []
-        self._notes = [*dict.fromkeys(trace.notes), *extra_notes]
-        for fate in ("probed", "skipped"):
-            groups = _groups([launch for launch in launches if launch.status == fate])
-            self._rows += map(_row, groups[:_MAX_ROWS_PER_STATUS])
-            if rest := sum(map(len, groups[_MAX_ROWS_PER_STATUS:])):
-                more = counted(rest, f"more {fate} launch", f"more {fate} launches")
-                self._notes.append(f"{more}: see trace.launches.")
-        filtered = [launch for launch in launches if launch.status == "filtered"]
-        if filtered and self._rows:
-            self._notes.append(f"Filtered out: {kernel_names(filtered)}.")
+    def __init__(self, trace: Trace) -> None:
+        kernels = [launch for launch in trace.all_launches if launch.info.activity == "kernel"]
+        probed = [launch for launch in kernels if launch.info.status == "probed"]
+        self._headline = _headline(trace, kernels, probed)
+        self._notes = list(dict.fromkeys(trace.notes))
+        # Without a reason, a filtered launch is one that the user chose to leave out by name.
+        is_listed = [x.info.status != "filtered" or bool(x.info.reason) for x in kernels]
+        listed = [launch for launch, keep in zip(kernels, is_listed, strict=True) if keep]
+        self.groups = _groups(listed, {launch: index for index, launch in enumerate(probed)})
+        if listed and len(listed) < len(kernels):
+            others = (launch for launch, keep in zip(kernels, is_listed, strict=True) if not keep)
+            self._notes.append(f"Filtered out: {kernel_names(others)}.")
 
-    def html(self) -> str:
+    def html(self, most_rows: int = FEW_ROWS, pickable: Iterable[int] = ()) -> str:
+        """A row can be clicked if its longest launch is `pickable`."""
         lead, *details = map(inert, self._headline)
-        parts = [f"<p>{' · '.join([f'<b>{lead}</b>', *details])}</p>"]
-        if self._rows:
-            head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
-            body = "".join(map(_row_html, self._rows))
-            parts.append(f"<table><thead><tr>{head}</tr></thead>{body}</table>")
-        parts += (f'<p class="neutrino-note">{inert(note)}</p>' for note in self._notes)
-        return styled("neutrino-overview", "".join(parts))
+        groups, notes = self._shown(most_rows)
+        parts = [tag("p", " · ".join([f"<b>{lead}</b>", *details]))]
+        if groups:
+            head = tag("thead", tag("tr", *(tag("th", heading) for heading in _HEADINGS)))
+            longest, picks = max(group.time for group in groups), set(pickable)
+            share = 1 / longest if longest and len(groups) > 1 else 0
+            body = (_group_html(group, group.time * share, picks) for group in groups)
+            parts.append(tag("div", tag("table", head, *body), css="neutrino-scroll"))
+        return tag("div", *parts, *(Note(note).html() for note in notes), css="neutrino-overview")
 
     def text(self) -> str:
-        rows = [_Row(_HEADINGS, []), *self._rows] if self._rows else []
-        table = [(shortened(row.cells[0], 48), *row.cells[1:]) for row in rows]
-        lines = [" · ".join(self._headline)]
-        for row, line in zip(rows, aligned(table, str.ljust), strict=True):
-            lines.append(line.rstrip())
-            lines += (f"    {remark}" for remark in row.remarks)
-        return "\n".join(lines + self._notes)
+        groups, notes = self._shown(FEW_ROWS)
+        table = [(shortened(name, 48), *rest) for name, *rest in map(_cells, groups)]
+        heading, *rows = aligned([_HEADINGS, *table], str.ljust)
+        lines = [" · ".join(self._headline), *[heading.rstrip()] * bool(groups)]
+        for group, row in zip(groups, rows, strict=True):
+            below = filter(None, [group.variant, *_remarks(group), *group.findings])
+            lines += [row.rstrip(), *(f"    {text}" for text in below)]
+        return "\n".join(lines + notes)
+
+    def _shown(self, most_rows: int) -> tuple[list[Group], list[str]]:
+        shown, notes = [], []
+        for fate in ("probed", "skipped", "filtered"):
+            groups = [group for group in self.groups if group.launches[0].info.status == fate]
+            shown += groups[:most_rows]
+            if rest := sum(len(group.launches) for group in groups[most_rows:]):
+                more = counted(rest, f"more {fate} launch", f"more {fate} launches")
+                notes.append(f"{more}: see trace.launches.")
+        return shown, notes + self._notes
 
 
-def duration(launch: Launch) -> float:
-    """In microseconds or steps, for ranking launches. It is 0 where the time is unknown."""
-    return launch.duration_us or launch.duration_steps or 0
-
-
-def duration_text(launches: Sequence[Launch]) -> str:
-    total = sum(map(duration, launches))
-    if all(launch.duration_us is not None for launch in launches):
-        return f"{total:,.1f} µs"
-    if all(launch.duration_steps is not None for launch in launches):
-        return counted(int(total), "step", "steps")
-    return "–"
-
-
-def _headline(trace: Trace) -> list[str]:
-    statuses = Counter(launch.status for launch in trace.all_launches)
-    if not statuses["probed"]:
-        return ["Nothing was probed." if statuses["skipped"] else trace.summary()]
-    probed = list(trace)
+def _headline(trace: Trace, kernels: list[Launch], probed: list[Launch]) -> list[str]:
+    statuses = Counter(launch.info.status for launch in kernels)
+    if not probed:
+        is_explained = statuses["skipped"] or any(launch.info.reason for launch in kernels)
+        return ["Nothing was probed." if is_explained else trace.summary()]
     probes = dict.fromkeys(name for launch in probed for name in launch.probes)
-    devices = dict.fromkeys(launch.device.name for launch in probed)
     parts = [f"{counted(len(probed), 'launch', 'launches')} probed with {', '.join(probes)}"]
     parts += (f"{statuses[s]:,} {s}" for s in ("skipped", "filtered") if statuses[s])
     if dropped := sum(launch.dropped for launch in probed):
         parts.append(f"{counted(dropped, 'record', 'records')} dropped")
-    return [*parts, *devices]
+    return [*parts, *dict.fromkeys(launch.info.device.name for launch in probed)]
 
 
-def _groups(launches: Sequence[Launch]) -> list[list[Launch]]:
+def _groups(launches: Sequence[Launch], indices: dict[Launch, int]) -> list[Group]:
     """Those that lost records come first, and then those that took longest."""
-    groups = defaultdict(list)
-    for launch in launches:
+    members = defaultdict(list)
+    for launch in sorted(launches, key=duration, reverse=True):
         info = launch.info
-        groups[info.kernel, info.grid_dim, info.block_dim, info.reason, info.sample].append(launch)
-    return sorted(
-        groups.values(),
-        key=lambda group: (not any(x.dropped for x in group), -sum(map(duration, group))),
-    )
+        fate = info.status, info.reason, info.sample
+        members[info.kernel, info.variant, info.grid_dim, info.block_dim, fate].append(launch)
+    groups = [
+        Group(each, [indices[x] for x in each if x.maps], sum(map(duration, each)))
+        for each in members.values()
+    ]
+    namesakes = defaultdict(list)
+    for group in groups:
+        if group.launches[0].info.variant:
+            namesakes[group.launches[0].info.kernel].append(group)
+    for each in namesakes.values():
+        _name_variants(each)
+    return sorted(groups, key=lambda g: (not any(x.dropped for x in g.launches), -g.time))
 
 
-def _row(group: list[Launch]) -> _Row:
-    info = group[0].info
-    remarks = [shortened(info.reason, _MAX_REMARK)] if info.reason else []
-    remarks += losses(group)
-    time = duration_text(group)
-    if info.status == "probed" and duration(group[0]):
-        time += " with probe"
-    name, shapes = shortened(info.kernel, _MAX_NAME), map(_shape, (info.grid_dim, info.block_dim))
-    return _Row((name, f"{len(group):,}", *shapes, time, status(group[0])), remarks)
+def _name_variants(groups: list[Group]) -> None:
+    """By the settings that differ, or else by the hash of their code."""
+    variants: list[Any] = [group.launches[0].info.variant for group in groups]
+    if len(set(variants)) > 1:
+        common = set.intersection(*(set(variant.settings) for variant in variants))
+        for group, variant in zip(groups, variants, strict=True):
+            own = ", ".join("=".join(pair) for pair in variant.settings if pair not in common)
+            group.variant = shortened(own, _MAX_NAME) or f"code {variant.code_hash[:8]}"
 
 
-def _shape(dims: Dim3 | None) -> str:
-    return dimensions(dims).removesuffix("×1").removesuffix("×1") or "–"
+def _cells(group: Group) -> tuple[str, ...]:
+    first = group.launches[0]
+    time = duration_text(group.launches) + " with probe" * bool(first.maps and group.time)
+    fate = "timed" if first.info.status == "filtered" and group.time else status(first)
+    shapes = map(shape, (first.info.grid_dim, first.info.block_dim))
+    return shortened(first.info.kernel, _MAX_NAME), f"{len(group.launches):,}", *shapes, time, fate
 
 
-def _row_html(row: _Row) -> str:
-    name, *figures = map(inert, row.cells)
-    cells = "".join(f"<td>{cell}</td>" for cell in (f"<code>{name}</code>", *figures))
-    remarks = "".join(
-        f'<tr><td class="neutrino-remark" colspan="{len(_HEADINGS)}">{inert(remark)}</td></tr>'
-        for remark in row.remarks
-    )
-    return f"<tbody><tr>{cells}</tr>{remarks}</tbody>"
+def _remarks(group: Group) -> list[str]:
+    """What is missing, and the remedy."""
+    reason = shortened(group.launches[0].info.reason, _MAX_REMARK)
+    return [reason] * (reason not in ("", "It was only timed.")) + losses(group.launches)
+
+
+def _group_html(group: Group, share: float, pickable: set[int]) -> str:
+    name, count, grid, block, time, fate = _cells(group)
+    first = group.launches[0]
+    threads = first.info.block_dim or (0, 0, 0)
+    label = tag("code", inert(name), title=shortened(first.info.kernel, _MAX_REMARK))
+    cells = [
+        tag("td", label, tag("small", inert(group.variant)) * bool(group.variant), data_sort=name),
+        tag("td", count, data_sort=len(group.launches)),
+        tag("td", grid, data_sort=first.block_count),
+        tag("td", block, data_sort=threads[0] * threads[1] * threads[2]),
+        tag("td", time, css="neutrino-bar", style=bar(share), data_sort=group.time),
+        tag("td", fate, data_sort=fate),
+    ]
+    below = [("neutrino-remark", text) for text in _remarks(group)]
+    below += [("neutrino-lead", text) for text in group.findings]
+    rows = (tag("tr", tag("td", inert(text), css=css, colspan=len(cells))) for css, text in below)
+    index = next(iter(group.indices), None)
+    pick = {"launch": str(index)} if index in pickable else None
+    return tag("tbody", tag("tr", *cells), *rows, pick=pick, data_group=index)

@@ -1,17 +1,15 @@
-"""Count the accesses of a window on a grid of cells."""
+"""Count the accesses of a window on a grid of cells that suits the screen."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
-import datashader
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from neutrino_lab.analysis.accesses import PageAccesses
-from neutrino_lab.analysis.time_bases import TimeBase
+from neutrino_lab.analysis.access_plane import AccessPlane, power_of_two
 
 # The browser would leave out cells that are smaller than a pixel.
 _MIN_CELL_PIXELS = 1.25
@@ -32,9 +30,11 @@ class Cells:
     coarse: int
 
     @classmethod
-    def covering(cls, low: float, high: float, pixels: int) -> Cells:
+    def covering(cls, low: float, high: float, pixels: int, finest: int = 1) -> Cells:
         per_pixel = (high - low) / max(pixels, 1)
-        size, large = (_power_of_two(per_pixel * n) for n in (_MIN_CELL_PIXELS, _LONE_CELL_PIXELS))
+        size, large = (
+            power_of_two(max(per_pixel * n, finest)) for n in (_MIN_CELL_PIXELS, _LONE_CELL_PIXELS)
+        )
         first = math.floor(low / large)
         last = max(math.ceil(high / large), first + 1)
         return cls(range(first * large, last * large, size), large // size)
@@ -42,27 +42,23 @@ class Cells:
 
 @dataclass(frozen=True)
 class Raster:
-    """`counts[i, j]` is the number of lane accesses in the cell at `rows[i]` and `times[j]`."""
+    """`counts[i, j]` is the number of lane accesses in the cell at `offsets[i]` and `times[j]`."""
 
     times: range
-    rows: range
-    counts: NDArray[np.float64]
+    offsets: range
+    counts: NDArray[np.int64]
 
 
-def rasterize(accesses: PageAccesses, time: TimeBase, times: Cells, rows: Cells) -> Raster:
+def rasterize(plane: AccessPlane, times: Cells, offsets: Cells) -> Raster:
     """Where accesses are few or far apart, cells grow. Spreading them would alter the counts."""
-    x, y = times.span, rows.span
-    # The points are integers, so edges halfway between them are safe from rounding.
-    canvas = datashader.Canvas(
-        len(x), len(y), (x.start - 0.5, x.stop - 0.5), (y.start - 0.5, y.stop - 0.5)
-    )
-    counts = np.zeros((len(y), len(x)))
-    for frame in accesses.frames(**{time: x, "row": y}):
-        counts += np.nan_to_num(canvas.points(frame, time, "row", datashader.sum("lanes")).data)
+    x, y = times.span, offsets.span
+    counts = plane.count(x, y)
     wide = times.coarse if _is_thin(counts > 0) else 1
-    tall = rows.coarse if _is_thin(counts.T > 0) else 1
-    x, y = x[::wide], y[::tall]
-    return Raster(x, y, counts.reshape(len(y), tall, len(x), wide).sum((1, 3)))
+    tall = offsets.coarse if _is_thin(counts.T > 0) else 1
+    if wide * tall > 1:
+        x, y = (range(s.start, s.stop, s.step * by) for s, by in ((x, wide), (y, tall)))
+        counts = counts.reshape(len(y), tall, len(x), wide).sum((1, 3))
+    return Raster(x, y, counts)
 
 
 def _is_thin(occupied: NDArray[np.bool_]) -> bool:
@@ -72,7 +68,3 @@ def _is_thin(occupied: NDArray[np.bool_]) -> bool:
         return False
     beside = sliding_window_view(np.pad(occupied, 1), (3, 3))[occupied][:, :, ::2]
     return count < max(_FEW_CELLS, 2 * int((~beside.any((1, 2))).sum()))
-
-
-def _power_of_two(at_least: float) -> int:
-    return 1 << max(math.ceil(at_least) - 1, 0).bit_length()

@@ -1,12 +1,25 @@
-"""A table of figures, as HTML or as text."""
+"""A table of figures or a sentence, as HTML or as text."""
 
 from dataclasses import dataclass
 from itertools import groupby
 
-from neutrino_lab.viz.markup import aligned, heading, inert, styled
+from neutrino_lab.viz.markup import aligned, bar, heading, inert, tag
 from neutrino_lab.viz.wording import shortened
 
 _MAX_SOURCE_IN_TEXT = 48
+
+
+@dataclass(frozen=True)
+class Note:
+    sentence: str
+    is_problem: bool = False
+
+    def html(self) -> str:
+        css = "neutrino-remark" if self.is_problem else "neutrino-note"
+        return tag("p", inert(self.sentence), css=css)
+
+    def text(self) -> str:
+        return self.sentence
 
 
 @dataclass(frozen=True)
@@ -33,8 +46,8 @@ class Table:
         groups = groupby(self.rows, lambda row: row.source)
         body = "".join(_group_html(source, list(rows)) for source, rows in groups)
         table = f"<table><thead><tr>{head}</tr></thead>{body}</table>"
-        lead = f"<p>{heading(self.title, self.caption)}</p>"
-        return styled("neutrino-figures", lead + (f"<div>{table}</div>" if self.rows else ""))
+        shown = tag("div", table, css="neutrino-scroll") if self.rows else ""
+        return tag("div", heading(self.title, self.caption), shown, css="neutrino-figures")
 
     def text(self) -> str:
         # The heading of a mean takes two lines, which keeps its column narrow.
@@ -57,6 +70,5 @@ def _group_html(source: str, rows: list[Row]) -> str:
 
 
 def _row_html(row: Row) -> str:
-    bar = "" if row.share is None else f' style="background-size: {row.share:.1%} 100%"'
     figures = "".join(f"<td>{inert(figure)}</td>" for figure in row.figures)
-    return f"<tr><td{bar}>{inert(row.label)}</td>{figures}</tr>"
+    return tag("tr", tag("td", inert(row.label), css="neutrino-bar", style=bar(row.share)), figures)

@@ -18,15 +18,36 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e18 else f"{value:.3g}"
 
 
-def with_prefix(value: float, unit: str) -> str:
+def prefixed(value: float, unit: str) -> tuple[float, str]:
+    """The multiple of the unit that suits the value, and its name."""
     power = min(int(math.log10(max(abs(value), 1))) // 3, len(_PREFIXES) - 1)
-    return f"{number(value / 1000**power)} {_PREFIXES[power]}{unit}"
+    return 1000.0**power, _PREFIXES[power] + unit
+
+
+def with_prefix(value: float, unit: str) -> str:
+    scale, unit = prefixed(value, unit)
+    return f"{number(value / scale)} {unit}"
+
+
+def compact(value: float) -> str:
+    """Such as 1.25M, for a narrow column."""
+    if abs(value) < 1e4:
+        return number(int(value) if value == int(value) else value)
+    return with_prefix(value, "").replace(" ", "")
+
+
+def microseconds(value: float) -> str:
+    return f"{value:,.1f} µs"
+
+
+def sample_stamp(launch: Launch) -> str:
+    return f"Sampled: {sampling(launch)}" if launch.sample > 1 else ""
 
 
 def with_caveats(caption: str, launch: Launch, name: str) -> str:
     """Add what the map does not cover: other blocks, and dropped records."""
     if launch.sample > 1:
-        caption += f". Sampled: {sampling(launch)}"
+        caption += f". {sample_stamp(launch)}"
     if dropped := (records := launch.map(name)).dropped:
         fate = "overwritten" if records.schema.type == "ring" else "dropped"
         caption += f". Incomplete: {counted(dropped, 'record', 'records')} {fate}"

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neutrino_lab as lab
-from neutrino_lab.analysis import page_accesses
+from neutrino_lab.analysis import accesses
 from neutrino_lab.viz.dmat_view import DmatView
+from tests.analysis.test_accesses import cells_of
 from tests.trace.synthetic import DMAT_WITH_SHAPES, MATRICES, copy, encode, launch_of
 
 A = MATRICES[0]
@@ -19,10 +19,8 @@ def launch_with(*events):
 
 
 def by_page(launch, page_bytes):
-    accesses = page_accesses(launch, page_bytes=page_bytes)
-    points = pd.concat(accesses.frames())
-    pages = accesses.axis.addresses(points["row"])
-    return points["lanes"].astype(int).groupby([points["cycles"], pages]).sum().to_dict()
+    cells = cells_of(accesses(launch), page_bytes=page_bytes)
+    return {(time, page): lanes for time, page, lanes in cells}
 
 
 @settings(max_examples=40, deadline=None)
@@ -54,12 +52,13 @@ def test_each_active_lane_makes_a_bulk_copy_of_its_own():
 
 def test_copies_of_unknown_shape_are_counted_and_not_drawn():
     launch = launch_with(copy(0, A, 1 << 17), copy(5, 0, 4096, 0, mask=0b11), copy(9, 0, 16, 0))
-    accesses = page_accesses(launch, page_bytes=4096, cache_bytes=0)
-    view = DmatView(accesses, "cycles")
-    assert view.plot()[()].dimension_values("accesses").sum() == 8192
-    assert (accesses.unknown_copies, accesses.axis.row_count) == (3, 32)
+    found = accesses(launch, cache_bytes=0)
+    view = DmatView(found, "cycles")
+    assert view.chart(view.whole()).image.values.sum() == 8192
+    assert (found.unknown_copies, found.axis().size) == (3, 1 << 17)
+    assert view.selection()["nbytes"].tolist() == [1 << 17]
     assert view.caption == (
-        "8,192 lane accesses, in pages of 4 KiB. A copy counts as one for each 16 B. "
+        "8,192 lane accesses. A copy counts as one for each 16 B. "
         "Not drawn: 3 copies of unknown shape"
     )
     assert "1 copy of unknown" in repr(lab.explore(lab.Trace([launch_with(copy(0, A, 64, 0))])))

@@ -101,7 +101,7 @@ def test_empty_maps_give_empty_results():
 
 @pytest.mark.parametrize(
     ("analyse", "remedy"),
-    [(ranking, "Save nl.site"), (progress, "nl.elapsed"), (lab.analysis.page_accesses, "nl.addr")],
+    [(ranking, "Save nl.site"), (progress, "nl.elapsed"), (lab.analysis.accesses, "nl.addr")],
 )
 def test_a_map_of_the_wrong_kind_says_what_to_save(analyse, remedy):
     with pytest.raises(lab.TraceError, match=remedy):

@@ -13,19 +13,21 @@ from PIL import Image
 from playwright.sync_api import Locator, Page
 
 T = TypeVar("T")
-#: Generous, as the first picture compiles datashader's loops, perhaps on a busy machine.
-PATIENCE_S = 120
+#: Generous, as the first picture compiles Numba's loops, perhaps on a busy machine.
+PATIENCE_S = 25
 
 _FIGURE_STATE = """(host) => {
     const [Bokeh] = globalThis[Symbol.for("neutrino_lab.bokeh")].values();
     const view = Bokeh.index.roots.find((root) => host.contains(root.el));
-    if (!view?.frame) return null;
+    if (!view?.frame?.bbox.width || !view.has_finished()) return null;
     const figure = view.model, data = figure.renderers[0].data_source.data;
     const origin = view.el.getBoundingClientRect(), frame = view.frame.bbox;
     return {
         x: [figure.x_range.start, figure.x_range.end],
         y: [figure.y_range.start, figure.y_range.end],
         x_label: figure.below[0].axis_label,
+        y_labels: figure.left[0].formatter.args?.labels,
+        legend: figure.below[1]?.items.map((item) => item.label.value),
         text_colour: figure.below[0].axis_label_text_color,
         colour_label: figure.right[0]?.title,
         total: data.image?.[0].reduce((sum, count) => sum + (count || 0), 0),
@@ -72,6 +74,15 @@ class Picture:
         left, top = frame["x"] + x * frame["width"], frame["y"] + (1 - y) * frame["height"]
         self._page.mouse.move(left, top, steps=3)
 
+    def tip(self, x: float, y: float) -> Locator:
+        self.point_at(x, y)
+        return self._host.locator(".neutrino-tip:visible")
+
+    def click(self, x: float, y: float) -> None:
+        self.point_at(x, y)
+        self._page.mouse.down()
+        self._page.mouse.up()
+
     def zoom(self, x: tuple[float, float], y: tuple[float, float]) -> None:
         self.point_at(x[0], y[0])
         self._page.mouse.down()
@@ -114,9 +125,13 @@ class Notebook:
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
 
     def picture(self, cell: int, index: int = 0) -> Picture:
-        host = self.cell(cell).locator(".neutrino-picture").nth(index)
-        host.and_(self.page.locator(".neutrino-live")).wait_for()
-        return Picture(host)
+        return Picture(self.explorer(cell).locator(".neutrino-picture").nth(index))
+
+    def explorer(self, cell: int) -> Locator:
+        """Once it has answered the latest choice."""
+        live = self.cell(cell).locator(".neutrino-live:not(.neutrino-busy):has(nav)")
+        live.wait_for()
+        return live
 
     def save(self) -> Any:
         self.command("docmanager:save")

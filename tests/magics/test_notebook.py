@@ -16,10 +16,10 @@ def test_a_failed_cell_keeps_its_pictures_and_stops_the_run(tmp_path, monkeypatc
     with pytest.raises(CellExecutionError, match="ZeroDivisionError"):
         NotebookClient(notebook).execute()
 
-    overview, widget, *stills, error = notebook.cells[2].outputs
+    overview, *stills, widget, error = notebook.cells[2].outputs
     assert "1 launch probed" in overview.data["text/html"]
     assert "application/vnd.jupyter.widget-view+json" in widget.data
-    assert ["image/png" in still.data for still in stills] == [True, True, False]
+    assert ["image/png" in still.data for still in stills] == [True, True]
     assert "neutrino_lab" not in "".join(error.traceback)
     assert not notebook.cells[3].outputs
     # This includes the state of the widgets, which nbconvert saves.

@@ -151,3 +151,24 @@ def test_a_machine_that_cannot_profile_gets_one_sentence(shell, run, monkeypatch
     result, output = run("%%neutrino -o trace\nran = True")
     assert (result.success, output) == (False, "SetupError: CUPTI is busy.\n")
     assert not {"ran", "trace"} & shell.user_ns.keys()
+
+
+def test_a_baseline_opens_on_the_comparison(run):
+    run(f"%%neutrino -p dmat -o before\n{LAUNCH}")
+    _, output = run("%%neutrino -p dmat --baseline before\nincrement[1, 64](x, 50)")
+    assert "global bytes 800 400 −50.0%" in " ".join(output.split())
+
+
+def test_each_run_can_be_the_baseline_of_the_next(run):
+    cell = f"%%neutrino -p block_sched --baseline trace -o trace\n{LAUNCH}"
+    assert ["Changes:" in run(cell)[1] for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("missing", "no variable 'missing'"), ("x", "holds a ndarray"), ("empty", "nothing that")],
+)
+def test_a_bad_baseline_stops_the_cell_before_it_runs(shell, run, name, message):
+    shell.user_ns["empty"] = lab.Trace()
+    assert message in run(f"%%neutrino --baseline {name}\nran = True")[1]
+    assert "ran" not in shell.user_ns

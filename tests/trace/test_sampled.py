@@ -3,8 +3,9 @@
 import pytest
 
 import neutrino_lab as lab
-from neutrino_lab.analysis import block_times, page_accesses
+from neutrino_lab.analysis import block_times
 from neutrino_lab.probes.sampling import sampled_blocks
+from tests.analysis.test_accesses import cells_of
 from tests.trace.synthetic import access, block_sched_launch, dmat_launch, latency_launch
 
 SAMPLED = {"grid_dim": (5, 3, 2), "sample": 4}
@@ -38,8 +39,8 @@ def test_blocks_are_chosen_by_their_true_index(launch):
 
 
 def test_analyses_stay_right(launch):
-    points = next(page_accesses(launch, page_bytes=4096).frames())
-    assert set(points.timer) == {1000 * block + round(block / 2) for block in BLOCKS}
+    cells = cells_of(lab.analysis.accesses(launch), "timer")
+    assert {time for time, *_ in cells} == {1000 * block + round(block / 2) for block in BLOCKS}
     times = block_times(block_sched_launch(0, [[block] for block in BLOCKS], 0, **SAMPLED))
     assert times.index.tolist() == times.cycles.tolist() == BLOCKS
     assert times.attrs["sampled"] == WORDS

@@ -9,65 +9,109 @@ from bs4 import BeautifulSoup
 
 import neutrino_lab as lab
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
-from neutrino_lab.viz.contents import Contents
+from neutrino_lab.viz.holoviews_plot import holoviews_plot
 from neutrino_lab.viz.map_tables import map_table
-from neutrino_lab.viz.still import still_png
+from neutrino_lab.viz.page import part_text
+from neutrino_lab.viz.sheet import Sheet
+from neutrino_lab.viz.table import Note
 from tests.trace.synthetic import CODE, encode, latency_launch, launch_of
-from tests.viz.test_overview import HOSTILE
-
-REVERSE = """
-__global__ void reverse(float* x, int rounds) {
-    __shared__ float tile[64];
-    float* own = x + blockIdx.x * 64 + threadIdx.x;
-    #pragma unroll 1
-    for (int round = 0; round < rounds; round++) {
-        // neutrino: region swap
-        tile[threadIdx.x] = *own;
-        __syncthreads();
-        *own = tile[63 - threadIdx.x];
-        // neutrino: end
-        __syncthreads();
-    }
-}"""
+from tests.viz.launches import HOSTILE, TRANSPOSE, transposed
 
 
-@pytest.fixture(scope="module")
-def reverse():
-    return lab.Kernel(REVERSE, "reverse", backend="cpu")
+def pages_of(launch):
+    navigator = lab.explore(launch).navigator()
+    return {name: navigator.page(name) for name in navigator.tabs()}
 
 
-def profiled(kernel, probe, **options):
-    """4 blocks of 2 warps, and 3 rounds."""
-    with lab.profile(probe, **options) as trace:
-        kernel[4, 64](np.zeros(256, np.float32), 3)
-    return trace
+def text_of(pages):
+    return " ".join(" ".join(part_text(x) for page in pages.values() for x in page.parts).split())
+
+
+def draw_all(pages):
+    """In every way that a picture can be drawn."""
+    for page in pages.values():
+        assert not any(isinstance(part, Note) and part.is_problem for part in page.parts)
+        Sheet(page.views, page.widths(900), {}).description()
+        for view in page.views:
+            assert hv.render(holoviews_plot([view]), "bokeh").title.text == view.stamp
 
 
 @pytest.mark.parametrize(
-    ("probe", "pictures", "expected"),
+    ("probe", "tabs", "expected"),
     [
-        ("dmat", 1, "Memory accesses over time: 1,536 lane accesses"),
-        ("smem_access", 1, "Shared memory accesses over time: 1,536 lane accesses"),
-        ("block_sched", 1, "Block times: 4 blocks"),
-        ("program_progress", 1, "16 events in 4 blocks"),
-        ("gmem_bytes", 0, "sync_bytes 6,144 24 24 24"),
-        ("tensorop_count", 0, "matches 'tensor_core'"),
-        ("divergence", 0, "24 0 0 768 32"),
-        ("mem_latency", 1, "(mem_latency): 24 values"),
-        ("barrier_wait", 0, "All 2 48"),
-        ("inst_count", 0, "ranked by warp_instructions"),
-        ("regions", 0, "swap"),
+        ("dmat", ["Memory", "Throughput"], "Memory accesses over time: 12,288 lane accesses"),
+        ("smem_access", ["Shared memory"], "Shared memory accesses over time: 12,288 lane"),
+        ("block_sched", ["Blocks"], "Block times: 2 blocks"),
+        ("warp_timeline", ["Warps"], "Block 0 (0, 0), 4 warps. Of their time they wait"),
+        ("flops", ["Throughput"], "Arithmetic: Mean"),
+        ("overview", ["Source", "Blocks", "Roofline"], "Figures are estimated from a sample"),
+        ("program_progress", ["program_progress"], "16 events in 2 blocks"),
+        ("gmem_bytes", ["gmem_bytes"], "Distribution of sync_bytes: 256 values from 192 to 192"),
+        ("tensorop_count", ["tensorop_count"], "count 0 0 0 0"),
+        ("divergence", ["divergence"], "24 0 0 768 32"),
+        ("mem_latency", ["mem_latency"], "(mem_latency): 192 values"),
+        ("barrier_wait", ["barrier_wait"], "All 2 48"),
+        ("inst_count", ["inst_count"], "ranked by warp_instructions"),
+        ("regions", ["regions"], "load"),
     ],
 )
-def test_each_built_in_probe_has_a_display(reverse, probe, pictures, expected):
-    trace = profiled(reverse, probe)
-    assert expected in " ".join(repr(lab.explore(trace)).split())
-    sampled = Contents(profiled(reverse, probe, sample=2)[0])
-    assert (len(sampled.views), sampled.problems) == (pictures, [])
-    assert all("Sampled: 1 block in 2 (2 of 4)" in part.caption for part in sampled.parts)
-    for view in sampled.views:
-        assert hv.render(view.plot(), "bokeh").title.text == "Sampled: 1 block in 2 (2 of 4)"
-        assert still_png(view, "reverse").startswith(b"\x89PNG")
+def test_each_built_in_probe_has_a_display(probe, tabs, expected):
+    pages = pages_of(transposed(probe, sample=2)[0])
+    assert list(pages) == list(dict.fromkeys([*tabs, "Source"]))
+    assert expected in text_of(pages)
+    draw_all(pages)
+    for view in pages[tabs[0]].views:
+        assert view.stamp == "Sampled: 1 block in 2 (2 of 4)"
+        assert view.stamp in view.caption
+
+
+def figures_by_line(listing):
+    head, *rows = BeautifulSoup(listing.html(), "html.parser").find_all("tr")
+    names = [cell.get_text() for cell in head][1:-1]
+    cells = {int(row.td.get_text()): [c.get("title", c.get_text()) for c in row] for row in rows}
+    return {
+        line: [pair for pair in zip(names, texts[1:-1], strict=True) if pair[1]]
+        for line, texts in cells.items()
+    }
+
+
+def test_the_source_has_each_lines_figures_and_findings():
+    launch = transposed(["dmat", "smem_access", "barrier_wait"])[0]
+    source, assembly = pages_of(launch)["Source"].parts
+    figures, waits = figures_by_line(source), launch.records("barrier_wait")["cycles"]
+    # 16 warps make 24 requests of 128 bytes. A column of the tile lies in one bank.
+    moved = [("Bytes", "49,152"), ("Sectors", "1,536"), ("× ideal", "1")]
+    assert figures[7] == [*moved, ("Shared", "384"), ("× ideal", "1")]
+    assert figures[11] == [*moved, ("Shared", "12,288"), ("× ideal", "32")]
+    assert [figures[9], figures[12]] == [[("Waiting", f"{cycles:,}")] for cycles in waits]
+    marked = BeautifulSoup(source.html(), "html.parser").select_one("tr:has(.neutrino-badge)")
+    assert marked.code.get_text().strip() == TRANSPOSE.split("\n")[10].strip()
+    same_line = BeautifulSoup(assembly.html(), "html.parser").find_all(
+        attrs={"data-line": marked["data-line"]}
+    )
+    assert {row.code.get_text().split()[0] for row in same_line} == {
+        "ld.shared.f32",
+        "st.global.f32",
+    }
+
+
+def test_a_field_of_ones_own_has_its_distribution_and_its_map():
+    fields = Field("a", Type.S32, False), Field("b", Type.F32, True)
+    lanes = [np.nan, np.inf, *range(30)]
+    events = [[[{"a": 10 * b - w, "b": lanes}] * 2 for w in range(2)] for b in range(3)]
+    navigator = lab.explore(
+        launch_of(encode(MapSchema("mine", "warp", 2, fields), events))
+    ).navigator()
+    histogram, grid = navigator.page().views
+    bars = histogram.fixed[0].corners
+    filled = {round(bar[[0, 2]].mean()): bar[3] for bar in bars if bar[3]}
+    assert filled == dict.fromkeys([-1, 0, 9, 10, 19, 20], 2)
+    assert grid.chart(grid.whole()).image.values.tolist() == [[0, 10, 20], [-1, 9, 19]]
+    assert grid.detail(2.2, 0.9).text == "Mean a: 19\nblock 2 · warp 1 · 2 values"
+    navigator.choose({"field": "b"})
+    assert navigator.page().views[0].caption == (
+        "360 values from 0 to 29, with a mean of 14.5. Not drawn: 24 that are NaN or infinite"
+    )
 
 
 def test_a_ranking_locates_its_sites_and_draws_their_histograms():
@@ -86,12 +130,9 @@ def test_a_ranking_locates_its_sites_and_draws_their_histograms():
 
 
 def test_the_histogram_sums_its_keys():
-    (view,) = Contents(latency_launch({0: [2, 3, 8], 2: [9, 15]})).views
-    assert view.plot().data[["bounds", "records"]].values.tolist() == [
-        ["2–3", 2],
-        ["4–7", 0],
-        ["8–15", 3],
-    ]
+    (view,) = pages_of(latency_launch({0: [2, 3, 8], 2: [9, 15]}))["latency"].views
+    assert view.fixed[0].corners[:, 3].tolist() == [2, 0, 3]
+    assert view.fixed[0].tips == ["2–3\n2 records", "4–7\n0 records", "8–15\n3 records"]
     assert view.caption == "5 values, with the median in 8–15 cycles"
 
 
@@ -113,11 +154,12 @@ def test_scaled_totals_and_rates_say_that_they_are_estimates():
 @pytest.mark.parametrize("events", [[], [{"share": 1}]])
 def test_any_map_has_a_display_even_when_it_is_empty(unit, level, per_lane, events):
     schema = MapSchema("mine", level, 1, (Field("share", Type.U64, per_lane, unit),))
-    contents = Contents(launch_of(encode(schema, [[events]])))
-    assert not contents.problems
-    assert ("Nothing was saved" in contents.text()) == (not events)
-    for view in contents.views:
-        hv.render(view.plot(), "bokeh")
+    pages = pages_of(launch_of(encode(schema, [[events]])))
+    assert ("Nothing was saved" in text_of(pages)) == (not events)
+    assert "neutrino-remark" not in pages["mine"].html()
+    for view in pages["mine"].views:
+        assert all(np.isfinite([*view.x.limits, *view.y.limits]))
+        assert view.chart(view.whole()).marks
 
 
 def test_source_and_file_names_stay_text():

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import neutrino_lab as lab
-from neutrino_lab.analysis import AddressAxis
-from neutrino_lab.viz.address_ticks import tick_rows
 from tests.trace.synthetic import MATRICES, ON_CPU, access, block_sched_launch, dmat_launch
+from tests.viz.launches import diagonal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -35,7 +34,7 @@ def scattered():
     launch = dmat_launch(events, start_time=started, start_clock=started * 2)
     times = {"cycles": cycles, "timer": (started + cycles // 2) / 1000}
     return {
-        base: (lab.viz.dmat(launch, time=base), x.repeat(32), rows.ravel())
+        base: (lab.viz.dmat(launch, time=base), x.repeat(32), rows.ravel() * 4096 + 8)
         for base, x in times.items()
     }
 
@@ -44,7 +43,7 @@ def scattered():
 @given(
     base=st.sampled_from(["cycles", "timer"]),
     centre=st.integers(0, 25_599),
-    zoom=st.tuples(st.floats(-5, 0.3), st.floats(-3, 0.3)),
+    zoom=st.tuples(st.floats(-5, 0.3), st.floats(-6, 0.3)),
     size=st.tuples(st.integers(50, 1500), st.integers(50, 600)),
 )
 def test_each_cell_counts_its_lane_accesses_at_every_zoom(scattered, base, centre, zoom, size):
@@ -71,7 +70,7 @@ def test_the_first_image_holds_every_access():
     assert isinstance(plot, hv.DynamicMap)
     figure = hv.render(plot, "bokeh")
     assert figure.x_range.start < 0 < 4096 + 20 < figure.x_range.end
-    assert figure.ygrid[0].ticker.ticks == [4]
+    assert figure.ygrid[0].ticker.ticks == [128]
     assert counts(plot[()]).sum() == 33
 
 
@@ -117,13 +116,65 @@ def test_a_lone_access_gets_a_cell_that_can_be_seen():
 def test_the_axis_names_its_clock_and_the_colour_bar_its_cell(info, base, x_label, cell):
     figure = hv.render(lab.viz.dmat(dmat_launch([[[access(8, A)]]], **info), time=base), "bokeh")
     assert figure.xaxis[0].axis_label == x_label
-    assert figure.right[0].title == f"Lane accesses per 32 B × {cell}"
+    assert figure.right[0].title == f"Lane accesses per 4 B × {cell}"
+
+
+def y_labels(plot):
+    return hv.render(plot[()], "bokeh").yaxis[0].formatter.args["labels"]
 
 
 def test_ticks_mark_each_region_and_round_addresses():
-    axis = AddressAxis.around(np.r_[1003:1403, 50_001:50_401], 4096)
-    pages = (axis.addresses(tick_rows(axis, 0, 800)) // 4096).tolist()
-    assert pages == [1003, 1152, 1280, 50_001, 50_176, 50_304]
+    pages = np.r_[1003:1403, 50_001:50_401].reshape(-1, 32) * 4096
+    plot = lab.viz.dmat(dmat_launch([[[access(0, row) for row in pages.tolist()]]]))
+    labelled = [int(label, 16) / 4096 for label in y_labels(plot)]
+    assert labelled == [1003, 1152, 1280, 50_001, 50_176, 50_304]
+
+
+def test_ticks_name_the_elements_of_a_tensor():
+    plot = lab.viz.dmat(diagonal())
+    assert y_labels(plot)[:3] == ["x[0,0]", "x[512,0]", "x[1024,0]"]
+    plot.event(y_range=(7 * 4096, 7 * 4096 + 100))
+    assert y_labels(plot)[:2] == ["x[7,0]", "x[7,4]"]
+
+
+@pytest.mark.parametrize(
+    ("filters", "lanes"),
+    [
+        ({"kind": "store"}, 32),
+        ({"kind": "atomic"}, 0),
+        ({"tensor": "x"}, 4000),
+        ({"tensor": "out", "kind": "load"}, 0),
+        ({"site": [0, 1]}, 4000),
+        ({"line": 4}, 32),
+        ({"line": 4, "site": 0}, 0),
+        ({"sm": 5}, 32),
+        ({"block": range(1)}, 4000),
+    ],
+)
+def test_filters_apply_to_the_image_and_to_the_selection(filters, lanes):
+    plot = lab.viz.dmat(diagonal(), **filters)
+    assert counts(plot[()]).sum() == len(lab.viz.selection(plot)) == lanes
+
+
+def test_a_zoom_is_read_back_as_records():
+    launch = diagonal()
+    plot = lab.viz.dmat(launch)
+    plot.event(x_range=(1000, 1250), y_range=(0, 1 << 30))
+    assert lab.viz.selection(plot).equals(launch.records("dmat")[10:13].reset_index(drop=True))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *(({"page_bytes": size}, "power of two") for size in (0, 3000, -4096, "4KB", 4096.0)),
+        ({"kind": "read"}, "load, store, atomic"),
+        ({"tensor": "q"}, "It touched: x, out."),
+        ({"block": "3"}, "whole number"),
+    ],
+)
+def test_a_bad_option_states_the_rule(options, message):
+    with pytest.raises(lab.TraceError, match=message):
+        lab.viz.dmat(diagonal(), **options)
 
 
 def test_plots_combine_and_show_in_several_documents():

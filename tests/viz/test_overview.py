@@ -1,10 +1,19 @@
 from bs4 import BeautifulSoup
 
 import neutrino_lab as lab
+from neutrino_lab.analysis import stream_spans
+from neutrino_lab.trace.metadata import Variant
 from neutrino_lab.viz.overview import Overview
-from tests.trace.synthetic import DMAT, ON_CPU, dmat_launch, encode, launch_of, unprobed_launch
-
-HOSTILE = "f<a & b>$x$ $$y$$</script><img src=x>"
+from tests.trace.synthetic import (
+    DMAT,
+    ON_CPU,
+    access,
+    dmat_launch,
+    encode,
+    launch_of,
+    unprobed_launch,
+)
+from tests.viz.launches import HOSTILE, diagonal, training_step
 
 
 def text_of(*launches, notes=()):
@@ -65,3 +74,39 @@ def test_thousands_of_kernels_stay_a_short_table_that_counts_the_rest():
     overview = Overview(lab.Trace(launches))
     assert len(overview.html()) < 20_000
     assert "2,988 more skipped launches: see trace.launches." in overview.text()
+
+
+def test_variants_of_a_kernel_are_told_apart_by_the_settings_that_differ():
+    def launch(tile, time):
+        settings = ("BLOCK", tile), ("num_warps", "4")
+        return dmat_launch([[[]]], variant=Variant(tile, 32, 0, 0, settings), duration_us=time)
+
+    _, _, slow, slow_name, fast, fast_name = text_of(
+        launch("64", 1.0), launch("128", 5.0), launch("64", 1.5)
+    ).splitlines()
+    assert (slow_name.strip(), fast_name.strip()) == ("BLOCK=128", "BLOCK=64")
+    assert ("5.0 µs" in slow, "2.5 µs" in fast) == (True, True)
+
+
+def test_each_kernel_has_its_top_finding_under_it():
+    strided = dmat_launch([[[access(0, [4096 + 128 * lane for lane in range(32)])]]], kernel="walk")
+    lines = repr(lab.explore(lab.Trace([diagonal(), strided]))).splitlines()
+    row = next(n for n, line in enumerate(lines) if line.startswith("walk"))
+    assert "8× the sectors needed, line 2" in lines[row + 1]
+
+
+def test_streams_have_their_launches_their_ranges_and_the_gaps_that_we_caused():
+    spans = stream_spans(training_step())
+    assert spans[["stream", "kind", "name", "start_us", "end_us"]].values.tolist() == [
+        ["stream 7", "gap", "Held up by the profiler", 20.5, 22],
+        ["stream 7", "kernel", "embed", 22, 30],
+        # It was held up for 30 µs, but its stream was busy for 20 of them.
+        ["stream 7", "gap", "Held up by the profiler", 30, 40],
+        ["stream 7", "kernel", "attention", 40, 65],
+        ["stream 7", "memset", "Memset", 66, 68],
+        ["stream 7", "kernel", "gemm_0", 70, 88],
+        ["stream 7", "range", "step 0", 22, 88],
+        ["stream 7", "range", "forward", 22, 65],
+        ["stream 7", "range", "backward", 70, 88],
+        ["stream 9", "copy", "Memcpy HtoD", 0, 20],
+    ]

@@ -1,0 +1,183 @@
+"""A batch of accesses in 12 bytes each: a time, and a shift of one of a few patterns of lanes.
+
+A pattern is a list of runs. A run is some lanes, or some pieces of a copy, at evenly spaced
+addresses. Addresses are int64, and wrap.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neutrino_lab.analysis.compiling import Integers, compiled, lane_rows
+from neutrino_lab.analysis.meanings import AccessFields
+from neutrino_lab.trace import Batch
+
+#: The widest access of one lane. A larger one counts as that many of these.
+PIECE_BYTES = 16
+#: The columns of `Packed.patterns`. UNKNOWN counts the copies with no shape, and so no runs.
+FIRST_RUN, END_RUN, LOWEST, HIGHEST, LANES, SITE, KIND, UNKNOWN, NARROWEST, WIDEST = range(10)
+
+_REMEMBERED_SITES = 256
+_REMEMBERED_PAGES = 1 << 14
+_INT32 = 1 << 31
+
+
+class Packed(NamedTuple):
+    """The events of the batch's warp `w` lie from `bounds[w]` to `bounds[w + 1]`.
+
+    A run starts at its `starts` plus the event's `shifts`, and has a stride and a count in `steps`.
+    """
+
+    bounds: Integers
+    cycles: NDArray[Any]
+    shifts: NDArray[np.int32]
+    pattern: NDArray[np.int32]
+    patterns: Integers
+    starts: Integers
+    steps: NDArray[np.int32]
+
+
+def pack(batch: Batch, fields: AccessFields) -> Packed:
+    """An access lies at its first byte, unless it moves no bytes."""
+    shape = ("rows", "pitch") if fields.has_shape else (None, None)
+    traits = [
+        batch.fields[name].view(np.int64) if name else np.full(len(batch), default)
+        for name, default in zip((fields.site, fields.kind, *shape), (0, 0, 1, 0), strict=True)
+    ]
+    addresses = lane_rows(batch.fields[fields.address])
+    sizes = batch.fields[fields.size] if fields.size else np.ones((len(batch), 1), np.int64)
+    sizes = lane_rows(sizes, narrow=True)
+    cycles = batch.fields[fields.clock]
+    if len(batch) == 0 or -_INT32 <= cycles.min() <= cycles.max() < _INT32:
+        cycles = cycles.astype(np.int32)
+    bounds = np.r_[0, batch.warps.event_count.cumsum()]
+    masks = batch.mask.view(np.int64)
+    shifts, pattern, examples = _match(addresses, sizes, masks, *traits)
+    return Packed(
+        bounds, cycles, shifts, pattern, *_describe(examples, addresses, sizes, masks, *traits)
+    )
+
+
+@compiled
+def _match(
+    addresses: Integers,
+    sizes: Integers,
+    masks: Integers,
+    sites: Integers,
+    kinds: Integers,
+    rows: Integers,
+    pitches: Integers,
+) -> tuple[NDArray[np.int32], NDArray[np.int32], Integers]:
+    """Each event's shift and pattern, and each pattern's first event. A site mostly repeats."""
+    shifts, pattern = np.zeros(len(masks), np.int32), np.empty(len(masks), np.int32)
+    examples, latest = np.empty(len(masks), np.int64), np.full(_REMEMBERED_SITES, -1)
+    count = 0
+    for event in range(len(masks)):
+        slot, mask = sites[event] % _REMEMBERED_SITES, masks[event]
+        if latest[slot] >= 0 and mask:
+            known, leader = examples[latest[slot]], 0
+            while not mask >> leader & 1:
+                leader += 1
+            shift = addresses[event, leader] - addresses[known, leader]
+            differences = mask ^ masks[known] | sites[event] ^ sites[known]
+            differences |= kinds[event] ^ kinds[known] | rows[event] ^ rows[known]
+            differences |= pitches[event] ^ pitches[known]
+            for lane in range(addresses.shape[1]):
+                moved = addresses[event, lane] - addresses[known, lane]
+                differences |= (moved ^ shift) & -(mask >> lane & 1)
+            for lane in range(sizes.shape[1]):
+                differences |= sizes[event, lane] ^ sizes[known, lane]
+            if not differences and -_INT32 <= shift < _INT32:
+                shifts[event], pattern[event] = shift, latest[slot]
+                continue
+        examples[count], latest[slot], pattern[event] = event, count, count
+        count += 1
+    return shifts, pattern, examples[:count]
+
+
+@compiled
+def _describe(
+    examples: Integers,
+    addresses: Integers,
+    sizes: Integers,
+    masks: Integers,
+    sites: Integers,
+    kinds: Integers,
+    rows: Integers,
+    pitches: Integers,
+) -> tuple[Integers, Integers, NDArray[np.int32]]:
+    room = 0
+    for event in examples:
+        for lane in range(addresses.shape[1]):
+            room += (masks[event] >> lane & 1) * rows[event]
+    starts, steps = np.empty(room, np.int64), np.empty((room, 2), np.int32)
+    patterns, end = np.zeros((len(examples), WIDEST + 1), np.int64), 0
+    for index, event in enumerate(examples):
+        first, pattern = end, patterns[index]
+        pattern[NARROWEST] = PIECE_BYTES
+        for lane in range(addresses.shape[1]):
+            address, size = addresses[event, lane], sizes[event, min(lane, sizes.shape[1] - 1)]
+            # Triton masks a cp.async by a size of 0, and its address may then lie anywhere.
+            if not masks[event] >> lane & 1 or (size == 0 and rows[event]):
+                continue
+            if rows[event] == 0:
+                pattern[UNKNOWN] += 1
+                continue
+            pattern[NARROWEST] = min(pattern[NARROWEST], size)
+            pattern[WIDEST] = max(pattern[WIDEST], size)
+            pieces = (size // rows[event] + PIECE_BYTES - 1) // PIECE_BYTES
+            if pieces == rows[event] == 1 and end > first:
+                stride, count = np.int64(steps[end - 1, 0]), steps[end - 1, 1]
+                gap = address - starts[end - 1]
+                if 0 <= gap < _INT32 and (count == 1 or gap == stride * count):
+                    steps[end - 1, 0], steps[end - 1, 1] = gap // count, count + 1
+                    continue
+            for row in range(rows[event] if pieces else 0):
+                starts[end] = address + row * pitches[event]
+                steps[end, 0], steps[end, 1] = PIECE_BYTES, pieces
+                end += 1
+        pattern[FIRST_RUN], pattern[END_RUN] = first, end
+        pattern[SITE], pattern[KIND] = sites[event], kinds[event]
+        for run in range(first, end):
+            last = starts[run] + np.int64(steps[run, 0]) * (steps[run, 1] - 1)
+            pattern[LOWEST] = min(pattern[LOWEST], starts[run]) if run > first else starts[run]
+            pattern[HIGHEST] = max(pattern[HIGHEST], last) if run > first else last
+            pattern[LANES] += steps[run, 1]
+    return patterns, starts[:end].copy(), steps[:end].copy()
+
+
+def touched_pages(packed: Packed, page_bytes: int) -> Integers:
+    """Sorted and distinct."""
+    bits, room = page_bytes.bit_length() - 1, np.empty(1 << 16, np.int64)
+    if (count := _list_pages(packed, bits, room)) > len(room):
+        _list_pages(packed, bits, room := np.empty(count, np.int64))
+    return distinct(room[:count])
+
+
+def distinct(values: Integers) -> Integers:
+    # np.unique hashes, which takes several times as long on values that are nearly in order.
+    values = np.sort(values)
+    return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
+
+
+@compiled
+def _list_pages(packed: Packed, bits: int, pages: Integers) -> int:
+    """Writes as many as there is room for, with few repeats, and returns how many there are."""
+    _, _, shifts, pattern, patterns, starts, steps = packed
+    seen, count = np.full(_REMEMBERED_PAGES, np.iinfo(np.int64).min), 0
+    for event in range(len(shifts)):
+        for run in range(patterns[pattern[event], FIRST_RUN], patterns[pattern[event], END_RUN]):
+            address, stride = starts[run] + shifts[event], np.int64(steps[run, 0])
+            last, stride = address + stride * (steps[run, 1] - 1), max(stride, 1 << bits)
+            while True:
+                page = min(address, last) >> bits
+                slot = (page ^ page >> 13) & (_REMEMBERED_PAGES - 1)
+                if seen[slot] != page:
+                    if count < len(pages):
+                        pages[count] = page
+                    seen[slot], count = page, count + 1
+                if page == last >> bits:
+                    break
+                address += stride
+    return count
