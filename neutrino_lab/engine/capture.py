@@ -55,11 +55,10 @@ class Capture:
         self.ledger.tickets.append(ticket)
         return ticket
 
-    def admit_whole(self, info: LaunchInfo, reason: str) -> Ticket:
+    def admit_whole(self, info: LaunchInfo, mark: Mark, reason: str) -> Ticket:
         """A launch whose kernels are known only once they have run. None of them is probed."""
-        mark = self.origins.mark()
         objection = self.chooser.exclusion(mark)
-        status = "filtered" if objection else "skipped"
+        status = "skipped" if reason and not objection else "filtered"
         ticket = Ticket(info, {"origin": mark.origin, "status": status})
         ticket.details["reason"] = objection or reason
         self.ledger.tickets.append(ticket)

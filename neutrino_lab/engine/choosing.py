@@ -15,6 +15,7 @@ class Chooser:
 
     def __init__(self, options: Options) -> None:
         self._options, self._candidates = options, 0
+        self._last = options.count and options.skip + options.count
         self._in_range: dict[tuple[str, ...], bool] = {}
 
     def exclusion(self, mark: Mark) -> str:
@@ -23,19 +24,16 @@ class Chooser:
             return _TIMED
         if mark.tuner:
             return f"It is a trial of {mark.tuner}, whose choice a probe could change."
-        is_outside = self._options.ranges and not self._is_in_range(mark.origin.ranges)
-        return _OUT_OF_RANGE if is_outside else ""
+        if self._options.ranges and not self._is_in_range(mark.origin.ranges):
+            return _OUT_OF_RANGE
+        return _PAST_COUNT if self._candidates == self._last else ""
 
     def objection(self, mark: Mark) -> str:
         """Count a launch, and say why it is to run unprobed, if it is."""
-        options = self._options
         if reason := self.exclusion(mark):
             return reason
         self._candidates += 1
-        if self._candidates <= options.skip:
-            return _SKIPPED
-        is_past = options.count is not None and self._candidates > options.skip + options.count
-        return _PAST_COUNT if is_past else ""
+        return _SKIPPED if self._candidates <= self._options.skip else ""
 
     def notes(self) -> list[str]:
         """Why nothing was chosen, where the ranges or `skip` are the cause."""

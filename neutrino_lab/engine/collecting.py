@@ -18,7 +18,7 @@ _SURPRISE = (
     "--max-bytes. Choose it alone, with --skip and --count."
 )
 _MEASURED = "It ran with the probe, but its maps were only measured."
-_TOO_LARGE = "Its maps outgrew --max-bytes, so their size is a lower bound."
+TOO_LARGE = "Its maps outgrew --max-bytes, so their size is a lower bound."
 Bytes = NDArray[np.uint8]
 
 
@@ -87,7 +87,7 @@ def _measure(ticket: Ticket, lease: Lease, *, only_size: bool) -> int:
     nbytes = plan.nbytes - max(0, plan.heap_cells - taken) * CELL_BYTES
     grant.note_use(lease.likeness, grant.arena.memory.nbytes if is_full else nbytes)
     if only_size:
-        reason = f"{_MEASURED} {_TOO_LARGE}" if is_full else _MEASURED
+        reason = f"{_MEASURED} {TOO_LARGE}" if is_full else _MEASURED
         ticket.details |= {"status": "filtered", "reason": reason, "map_bytes": nbytes}
     elif is_full and region.is_estimate:
         ticket.details["reason"] = f"{ticket.info.reason} {_SURPRISE}".strip()

@@ -62,6 +62,9 @@ class profile:
         Called with each probed `Launch`, after the block has ended without an exception.
     """
 
+    #: Whether `last` is to return its trace.
+    _is_kept = True
+
     def __init__(
         self,
         probe: ProbeLike | Sequence[ProbeLike] = "overview",
@@ -129,7 +132,7 @@ class profile:
         try:
             with ExitStack() as afterwards:
                 if capture:
-                    _last = trace
+                    _last = trace if self._is_kept else _last
                     afterwards.callback(capture.close, trace)
                 if attachment:
                     attachment.close(in_a_hurry=error is not None)

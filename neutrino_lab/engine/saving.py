@@ -84,6 +84,6 @@ def _put_in_order(tickets: Iterable[Ticket]) -> None:
         try:
             for records in (ticket.maps or {}).values():
                 if isinstance(records, MapRecords) and records.host_bytes:
-                    _ = records.streams
+                    _ = records.source
         except TraceError as error:
             ticket.skip(str(error))

@@ -145,22 +145,6 @@ def test_a_fat_binary_that_the_runtime_loaded_long_before(tmp_path):
     assert support.read(values, 64).tolist() == [14] * 32 + [6] * 32
 
 
-def test_a_graph_captured_in_a_cell_replays_in_it_and_after_it(torch):
-    x, one = torch.zeros(1024, device="cuda"), torch.ones(1024, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with lab.profile("dmat", exclude="at::native") as trace:
-        baseline.add[1,](x, one, x, 1024, 1024)
-        with torch.cuda.graph(graph):
-            baseline.add[1,](x, one, x, 1024, 1024)
-        graph.replay()
-        baseline.add[1,](x, one, x, 1024, 1024)
-    graph.replay()
-    assert (x == 4).all()
-    listed = trace.launches.query("status != 'filtered'")
-    assert listed.status.tolist() == ["probed", "skipped", "skipped", "probed"], trace
-    assert listed.reason.str.contains("graph").tolist() == [False, True, True, False]
-
-
 def test_a_tma_kernel_gives_the_same_bits(torch):
     import triton
     import triton.language as tl

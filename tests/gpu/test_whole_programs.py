@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import neutrino_lab as lab
+from neutrino_lab.engine import benchmarking
 from tests.engine.support import probed
-from tests.gpu.support import INCREMENT, launch, load, start, zeros
+from tests.gpu.support import INCREMENT, launch, load, read, start, zeros
 
 pytestmark = pytest.mark.gpu
 
@@ -90,3 +91,56 @@ def test_copies_on_the_threads_of_jax_are_listed():
         for _ in range(50):
             assert np.asarray(jax.device_put(values) + 1)[-1] == 1 << 22
     assert (trace.launches["nbytes"] == values.nbytes).sum() == 100
+
+
+@pytest.mark.parametrize("kind", ["managed", "pinned", "pool", "variable", "virtual"])
+def test_a_benchmarked_block_puts_memory_of_every_kind_back(kind):
+    driver = start()
+    (increment,) = load("__device__ int variable[32];" + INCREMENT, "increment")
+
+    def virtual():
+        types, properties = driver.types, driver.types.CUmemAllocationProp()
+        properties.type = types.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = types.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        address, access = driver.cuMemAddressReserve(2 << 20, 0, 0, 0), types.CUmemAccessDesc()
+        driver.cuMemMap(address, 2 << 20, 0, driver.cuMemCreate(2 << 20, properties, 0), 0)
+        access.location = properties.location
+        access.flags = types.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        driver.cuMemSetAccess(address, 2 << 20, [access], 1)
+        return address
+
+    makers = {
+        "managed": lambda: driver.cuMemAllocManaged(128, 1),
+        "pinned": lambda: driver.cuMemAllocHost(128),
+        "pool": lambda: driver.cuMemAllocAsync(128, 0),
+        "variable": lambda: driver.cuModuleGetGlobal(
+            driver.cuFuncGetModule(increment), b"variable"
+        )[0],
+        "virtual": virtual,
+    }
+    driver.cuMemsetD32(values := int(makers[kind]()), 5, 32)
+    with (run := benchmarking("dmat", repeats=3)):
+        launch(increment, 1, 32, values)
+    print(run.table.to_string())
+    assert (read(values, 32) == 6).all()
+    assert run.table.slowdown.notna().all()
+
+
+def test_both_benchmarks_agree_with_tritons(torch):
+    import triton
+
+    from benchmarks.triton_baseline import add
+
+    x, y = torch.zeros(1 << 25, device="cuda"), torch.ones(1 << 25, device="cuda")
+
+    def function():
+        add[1 << 15,](x, y, x, len(x), 1024)
+
+    with (run := benchmarking("dmat")):
+        function()
+    assert (x == 1).all()
+    tables, theirs = [run.table, lab.benchmark(function)], 1000 * triton.testing.do_bench(function)
+    print(*(table.to_string() for table in tables), theirs, sep="\n")
+    for table in tables:
+        assert table.original_us[0] == pytest.approx(theirs, rel=0.5)
+        assert table.extra_registers.notna().all()

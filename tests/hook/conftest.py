@@ -1,7 +1,9 @@
 import pytest
 
 from neutrino_lab.engine import cache, interrupts
-from neutrino_lab.engine.cuda import attachment, cupti, driver
+from neutrino_lab.engine.cuda import attachment, cupti
+from neutrino_lab.engine.cuda import driver as drivers
+from neutrino_lab.engine.cuda.graphs import watching
 from neutrino_lab.engine.ptx import assembler, building
 from tests.gpu import support
 from tests.hook.fake_cupti import FakeCupti
@@ -12,17 +14,19 @@ from tests.hook.fake_driver import PTX_OF, FakeDriver
 def gpu(monkeypatch, tmp_path):
     """The real hook over a fake driver and CUPTI. No test may end in a call that would hang."""
     fake = FakeDriver(FakeCupti())
-    connected, loaded, assemble = driver.Driver(fake), cupti.Cupti(fake.cupti), assembler.assemble
+    connected, loaded = drivers.Driver(fake, fake.library), cupti.Cupti(fake.cupti)
+    assemble, loaded.checkpoints = assembler.assemble, lambda: fake
 
     def assemble_and_remember(ptx, *args):
         PTX_OF[binary := assemble(ptx, *args)] = ptx
         return binary
 
-    monkeypatch.setattr(driver, "connect", lambda: connected)
+    monkeypatch.setattr(drivers, "connect", lambda: connected)
     monkeypatch.setattr(cupti, "load", lambda: loaded)
     monkeypatch.setattr(assembler, "assemble", assemble_and_remember)
     monkeypatch.setattr(building, "assemble", assemble_and_remember)
     monkeypatch.setattr(attachment, "_leftovers", [])
+    monkeypatch.setattr(watching, "_graphs", {})
     monkeypatch.setattr(cache, "_recent", {})
     monkeypatch.setattr(interrupts, "PATIENCE_SECONDS", 1.0)
     monkeypatch.setenv("NEUTRINO_CACHE", str(tmp_path / "cache"))
@@ -30,3 +34,10 @@ def gpu(monkeypatch, tmp_path):
     yield fake
     assert fake.hangs == []
     assert fake.cupti.callback is None
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
+def driver(request):
+    if request.param == "fake":
+        request.getfixturevalue("gpu")
+    return support.start()

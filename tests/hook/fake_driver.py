@@ -16,6 +16,7 @@ from cuda.bindings import driver as real
 from neutrino_lab.engine import cpu
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.ptx import assembler
+from tests.hook.fake_graphs import FakeLibrary
 
 Status = real.CUresult
 SM_COUNT, REGISTERS = 4, 65536
@@ -77,6 +78,7 @@ class FakeDriver:
         self.modules, self.allocations, self.events, self.pinned = {}, {}, {}, set()
         self._functions, self._memory, self._handles = {}, cpu.Memory(), itertools.count(1000)
         self._thread, self._executor = threading.local(), threading.Lock()
+        self.library, self.l2_bytes = FakeLibrary(self), 3 << 10
         cupti.on_start = lambda: self._block("starting CUPTI")
 
     def __getattr__(self, name):
@@ -84,6 +86,7 @@ class FakeDriver:
             "cuStreamSynchronize",
             "cuCtxSynchronize",
             "cuStreamDestroy",
+            "cuStreamWaitEvent",
             "cuMemHostRegister",
         ):
             return lambda *args: (Status.CUDA_SUCCESS,)
@@ -125,6 +128,7 @@ class FakeDriver:
             "COMPUTE_CAPABILITY_MAJOR": self.capability[index] // 10,
             "MULTIPROCESSOR_COUNT": SM_COUNT,
             "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS,
+            "L2_CACHE_SIZE": self.l2_bytes,
             "CLOCK_RATE": 1_000_000,
         }.get(attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
 
@@ -283,10 +287,21 @@ class FakeDriver:
         with self.cupti.call(539 if is_on else 497, "capture", ctypes.c_uint64(stream), 100):
             self.capturing ^= {stream}
 
-    def launch_graph(self):
-        arguments = (ctypes.c_uint64 * 2)(1, 0)
-        with self.cupti.call(514, "cuGraphLaunch", arguments, 100) as (correlation, _):
-            self.cupti.time_kernel(correlation, "inner", (7, 1, 1, 32, 1, 1, 0))
+    def cuptiCheckpointSave(self, _checkpoint):
+        self._block("saving")
+        # The arena is large, and mostly untouched.
+        self._saved = {at: data[: 1 << 20].copy() for at, data in self.allocations.items()}
+
+    def cuptiCheckpointRestore(self, _checkpoint):
+        for address, data in self._saved.items():
+            self.allocations[address][: len(data)] = data
+
+    def cuptiCheckpointFree(self, _checkpoint):
+        del self._saved
+
+    @api
+    def cuLaunchKernelEx(self, function, *args):
+        self.launch(652, function, *args)
 
     @api
     def cuLaunchKernel(self, function, *args):

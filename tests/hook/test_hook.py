@@ -194,18 +194,16 @@ def test_a_driver_that_ignores_the_substitute_is_found_out(gpu, increment):
     assert "does not let a CUPTI callback" in skipped(launch, increment, 1, 32, zeros(32))
 
 
-def test_graphs_are_listed_and_captures_stay_valid(gpu, increment):
+def test_a_captured_launch_is_left_alone_and_the_capture_stays_valid(gpu, increment):
     values = zeros(32)
     with lab.profile("dmat") as trace:
         gpu.set_capturing(7, True)
         launch(increment, 1, 32, values, stream=7)
         launch(increment, 1, 32, values, stream=8)
         gpu.set_capturing(7, False)
-        gpu.launch_graph()
         launch(increment, 1, 32, values)
-    assert trace.launches.status.tolist() == ["skipped"] * 2 + ["probed"]
-    assert trace.launches.reason.str.contains("graph").tolist() == [True] * 2 + [False]
-    assert trace.launches.duration_us[1] == 7
+    assert trace.launches.status.tolist() == ["skipped", "probed"]
+    assert "being captured" in trace.launches.reason[0]
 
 
 def test_a_busy_gpu_is_never_waited_for(gpu, increment):

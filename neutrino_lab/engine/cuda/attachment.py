@@ -39,12 +39,13 @@ class Attachment:
             self.detach()
         for context in {*hook.contexts.values(), *idle}:
             with contextlib.suppress(DriverError), self._driver.using(context.handle):
-                context.destroy_events()
+                context.destroy_handles()
                 if context in idle:
                     context.release()
 
     def detach(self) -> None:
         hook = self._hook
+        hook.graphs.replayer.stop()
         hook.collector.stop()
         hook.loader.images.memory.close()
         if hook in self._library.listeners:

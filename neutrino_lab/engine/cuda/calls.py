@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ctypes import addressof, c_char
 from typing import Any, cast
 
-from neutrino_lab.engine.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM
+from neutrino_lab.engine.cuda.driver import LEGACY_STREAM, PER_THREAD_STREAM, Driver
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.trace.metadata import Dim3
 
@@ -24,6 +24,8 @@ CAPTURE_STARTS, CAPTURE_ENDS = (495, 496, 539, 540, 720, 721), (497, 498)
 CONTEXT_SYNCHRONIZES, CONTEXT_DESTROYS = (17, 800), (11, 322)
 #: cuDevicePrimaryCtxReset, in both versions.
 DEVICE_RESETS = (389, 545)
+#: The forms of cuGraphInstantiate.
+INSTANTIATES, EXECUTABLE_DESTROY = (513, 578, 643, 656, 657), 516
 SET_FUNCTION_ATTRIBUTE, SET_KERNEL_ATTRIBUTE = 481, 687
 
 #: The forms of cuMemcpy and cuMemset, by the word of their arguments that is the stream, if any.
@@ -42,6 +44,8 @@ TRANSFERS = dict.fromkeys(range(397, 417)) | {
 _PER_THREAD = {*range(397, 434), 442, 478, 515, 653, 777, 779, 797, 799}
 
 _COOPERATIVE_ATTRIBUTE, _CLUSTER_ATTRIBUTE = 2, 4
+#: Attributes that let other launches start early, or signal events.
+_OVERLAP_ATTRIBUTES = (6, 7, 12)
 _BUFFER_POINTER = 1
 _WORD = struct.Struct("<Q")
 #: The function, grid, block, shared bytes, stream and list of arguments. `extra` may follow.
@@ -49,9 +53,9 @@ _PLAIN = struct.Struct("<Q7I4xQQ")
 #: The configuration, function and list of arguments, which `extra` follows.
 _EX = struct.Struct("<3Q")
 #: The grid, block, shared bytes, stream, attributes and their count.
-CONFIG = struct.Struct("<7I4xQQI4x")
+_CONFIG = struct.Struct("<7I4xQQI4x")
 #: An attribute's kind, and the first word of its value.
-ATTRIBUTE = struct.Struct("<i4xi60x")
+_ATTRIBUTE = struct.Struct("<i4xi60x")
 #: `_memory(address)` is the bytes from there on, for `struct` to read and write.
 _memory: Any = (c_char * (1 << 40)).from_address
 
@@ -90,8 +94,8 @@ class LaunchCall:
         self._call, self._address = call, address
         if call in LAUNCH_EX:
             config, function, self._params = _EX.unpack_from(_memory(address))
-            *shape, attributes, count = CONFIG.unpack_from(_memory(config))
-            given = (read(ATTRIBUTE, attributes + ATTRIBUTE.size * n) for n in range(count))
+            *shape, attributes, count = _CONFIG.unpack_from(_memory(config))
+            given = (read(_ATTRIBUTE, attributes + _ATTRIBUTE.size * n) for n in range(count))
             self.key: Any = (function, *shape, call, *[kind for kind, value in given if value])
         else:
             fields = _PLAIN.unpack_from(_memory(address))
@@ -124,20 +128,39 @@ class LaunchCall:
 
     def addresses(self, offsets: Sequence[int]) -> Sequence[int]:
         """Where each argument lies, be it in a list of pointers or in the buffer of `extra`."""
+        params = self._params
         extra = 0 if self._call in COOPERATIVE_LAUNCH else read(_WORD, self._end)[0]
-        return argument_addresses(self._params, extra, offsets)
+        if params and not extra:
+            return words(params, len(offsets))
+        while extra and (kind := words(extra, 1)[0]) and not params:
+            if kind == _BUFFER_POINTER:
+                return [words(extra, 2)[1] + offset for offset in offsets]
+            extra += 16
+        if offsets or params:
+            raise InstrumentError("Its arguments are missing or given twice. Pass them once.")
+        return []
 
     def substitute(self, function: int, addresses: Sequence[int], last_argument: bytes) -> None:
         """Keep this object until the call has returned."""
-        count, end = len(addresses) + 1, self._end
-        kept = self._kept = (c_char * (8 * count + len(last_argument)))()
-        params = addressof(kept)
-        layout = f"<{count}Q{len(last_argument)}s"
-        struct.pack_into(layout, kept, 0, *addresses, params + 8 * count, last_argument)
+        self._kept = _argument_list(addresses, last_argument)
+        params, end = addressof(self._kept), self._end
         write_word(self._address + 8 * (self._call in LAUNCH_EX), function)
         write_word(end - 8, params)
         if not (self._params or self._call in COOPERATIVE_LAUNCH):
             write_word(end, 0)
+
+    def repeat(
+        self, driver: Driver, function: int, addresses: Sequence[int], last_argument: bytes
+    ) -> None:
+        """Launch a function of our choice in the same way."""
+        attributes = _ATTRIBUTE.pack(_COOPERATIVE_ATTRIBUTE, 1) * (self._call in COOPERATIVE_LAUNCH)
+        if self._call in LAUNCH_EX:
+            *_, first, count = read(_CONFIG, read(_WORD, self._address)[0])
+            for at in range(first, first + count * _ATTRIBUTE.size, _ATTRIBUTE.size):
+                is_kept = read(_ATTRIBUTE, at)[0] not in _OVERLAP_ATTRIBUTES
+                attributes += ctypes.string_at(at, _ATTRIBUTE.size) * is_kept
+        params = _argument_list(addresses, last_argument)
+        launch(driver, function, self.key[1:8], attributes, addressof(params), 0, self.stream)
 
     @property
     def _end(self) -> int:
@@ -145,16 +168,28 @@ class LaunchCall:
         return self._address + (_EX.size if self._call in LAUNCH_EX else _PLAIN.size)
 
 
-def argument_addresses(params: int, extra: int, offsets: Sequence[int]) -> Sequence[int]:
-    if params and not extra:
-        return words(params, len(offsets))
-    while extra and (kind := words(extra, 1)[0]) and not params:
-        if kind == _BUFFER_POINTER:
-            return [words(extra, 2)[1] + offset for offset in offsets]
-        extra += 16
-    if offsets or params:
-        raise InstrumentError("Its arguments are missing or given twice. Pass them once.")
-    return []
+def launch(
+    driver: Driver,
+    function: int,
+    shape: Sequence[int],
+    attributes: bytes,
+    params: int,
+    extra: int,
+    stream: int,
+) -> None:
+    """`shape` is the grid, the block and the shared bytes."""
+    given, count = ctypes.create_string_buffer(attributes), len(attributes) // _ATTRIBUTE.size
+    config = ctypes.create_string_buffer(_CONFIG.pack(*shape, stream, addressof(given), count))
+    driver.raw("cuLaunchKernelEx", addressof(config), function, params, extra)
+
+
+def _argument_list(addresses: Sequence[int], last_argument: bytes) -> Any:
+    """Pointers to the arguments, and then the last argument itself."""
+    size = 8 * len(addresses) + 8
+    kept = (c_char * (size + len(last_argument)))()
+    layout = f"<{len(addresses) + 1}Q{len(last_argument)}s"
+    struct.pack_into(layout, kept, 0, *addresses, addressof(kept) + size, last_argument)
+    return kept
 
 
 def packed_arguments(addresses: Sequence[int], parameters: Sequence[tuple[int, int]]) -> bytes:

@@ -22,7 +22,10 @@ class Context:
         self._memory: DeviceMemory | None = None
         self._arena: Arena | None = None
         self._stuck: int | None = None
+        self._scratch = 0
         self.spare_events: list[int] = []
+        #: What else can be destroyed without waiting, each with the call that does so.
+        self.handles: list[tuple[str, int]] = []
 
     def take_event(self) -> int:
         """It goes back to `spare_events`. This works in any context."""
@@ -31,8 +34,10 @@ class Context:
                 self.spare_events += [self.driver.new_event() for _ in range(_EVENTS_AT_ONCE)]
         return self.spare_events.pop()
 
-    def destroy_events(self) -> None:
+    def destroy_handles(self) -> None:
         """This never waits."""
+        while self.handles:
+            self.driver.raw(*self.handles.pop())
         while self.spare_events:
             self.driver.cuEventDestroy(self.spare_events.pop())
 
@@ -66,14 +71,22 @@ class Context:
             self._arena = Arena(self._memory, reclaim)
         return self._arena
 
+    def scratch(self, nbytes: int) -> int:
+        """Memory with no meaning. Ask for the same size each time."""
+        self._scratch = self._scratch or self.driver.handle("cuMemAlloc", nbytes)
+        return self._scratch
+
     @property
     def holds_resources(self) -> bool:
-        return bool(self._modules or self._memory)
+        return bool(self._modules or self._memory or self._scratch)
 
     def release(self) -> None:
         """The context must be idle, as each of these calls waits for all its kernels."""
         while self._modules:
             self.driver.cuModuleUnload(self._modules.popitem()[1])
+        if scratch := self._scratch:
+            self._scratch = 0
+            self.driver.cuMemFree(scratch)
         if self._memory:
             memory, self._memory, self._arena = self._memory, None, None
             memory.free()

@@ -5,12 +5,13 @@ import struct
 from collections.abc import Callable, Collection, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
+from pathlib import Path
 from typing import Any, Protocol
 
 from neutrino_lab.engine import interrupts
 from neutrino_lab.engine.cuda import activities, calls, native
 from neutrino_lab.engine.origins import uncompiled
-from neutrino_lab.errors import SetupError
+from neutrino_lab.errors import InstrumentError, SetupError
 
 _DRIVER_DOMAIN = 1
 _FINISHED, _FORCED = 0, 1
@@ -92,6 +93,13 @@ class Cupti:
             while not self._library.cuptiActivityGetNextRecord(*arguments):
                 if record := activities.parse(address.value or 0):
                     yield record
+
+    def checkpoints(self) -> Any:
+        """The library that saves and restores a context's memory. It comes with CUPTI."""
+        try:
+            return ctypes.CDLL(str(Path(self._library._name).with_name("libcheckpoint.so")))
+        except OSError as error:
+            raise InstrumentError(f"{error}. Install nvidia-cuda-cupti again.") from None
 
     def graph_number(self, executable: int) -> int:
         """Unlike a handle, this is never reused."""

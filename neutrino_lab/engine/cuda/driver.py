@@ -24,8 +24,8 @@ class DriverError(NeutrinoError):
 class Driver:
     """`driver.cuMemAlloc(8)` calls that function and returns what follows its status."""
 
-    def __init__(self, bindings: Any) -> None:
-        self.types = bindings
+    def __init__(self, bindings: Any, library: Any) -> None:
+        self.types, self._library = bindings, library
         self._devices: dict[int, Device] = {}
         #: The threads that are within `using`. Their copies are ours, and not the program's.
         self.users: list[int] = []
@@ -44,6 +44,16 @@ class Driver:
 
     def handle(self, name: str, *args: Any) -> int:
         return int(getattr(self, name)(*args))
+
+    def raw(self, symbol: str, *words: int) -> None:
+        """Call libcuda itself, for structures that lie in the driver's memory. Give the version."""
+        if status := getattr(self._library, symbol)(*map(ctypes.c_uint64, words)):
+            raise DriverError(symbol, self.types.CUresult(status).name)
+
+    def symbol(self, function: int) -> str:
+        """Of a CUfunction or a CUkernel."""
+        status, name = self.types.cuFuncGetName(function)
+        return str((self.cuKernelGetName(function) if status else name).decode())
 
     def is_done(self, event: int) -> bool:
         try:
@@ -162,7 +172,7 @@ def connect() -> Driver:
             f"The NVIDIA driver finds no usable GPU ({status.name}). Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES."
         )
-    driver = Driver(bindings)
+    driver = Driver(bindings, ctypes.CDLL("libcuda.so.1"))
     if (version := driver.cuDriverGetVersion()) < _OLDEST_VERSION:
         raise SetupError(
             f"The NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}. "

@@ -1,5 +1,6 @@
 """What happens at each driver call that CUPTI reports."""
 
+import math
 import struct
 import threading
 from threading import get_ident
@@ -13,28 +14,34 @@ from neutrino_lab.engine.cuda.collector import Collector
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.cupti import CallData, Cupti, Handler
 from neutrino_lab.engine.cuda.driver import Driver, DriverError
+from neutrino_lab.engine.cuda.graphs.launching import GraphLauncher
+from neutrino_lab.engine.cuda.graphs.watching import Watcher
 from neutrino_lab.engine.cuda.loader import Loader
 from neutrino_lab.engine.cuda.request import GpuRequest
 from neutrino_lab.engine.cuda.substitute import Original
 from neutrino_lab.engine.cuda.timeline import Timeline
+from neutrino_lab.engine.interrupts import wait_until
 from neutrino_lab.engine.series import Series
 from neutrino_lab.engine.tickets import Ticket
 from neutrino_lab.trace.metadata import LaunchInfo
 
-_GRAPH = "The kernels of a CUDA graph are not probed. Launch them directly."
 _DEPRECATED = "It was launched through a deprecated call. Use cuLaunchKernel."
 _SHARED_LIMIT_ATTRIBUTE = 8
 _FUNCTION_SETTING, _KERNEL_SETTING = struct.Struct("<Qii"), struct.Struct("<iiQ")
 
 
-class Hook:
+class Hook(Watcher):
     def __init__(self, driver: Driver, library: Cupti, capture: Capture, captures: int) -> None:
         """`captures` is the number of graphs that are known to be being captured."""
-        self._driver, self._capture = driver, capture
+        super().__init__(driver, library)
+        self._capture = capture
         self.contexts: dict[int, Context] = {}
         self.timeline = Timeline(capture, library)
         self.collector = Collector(capture, self.timeline.commit)
         self.loader = Loader(driver, self.collector.collect, captures)
+        self.graphs = GraphLauncher(capture, self.loader.images.memory)
+        self._marks = self.graphs.replayer.marks
+        self._graphs_underway: dict[int, tuple[Context, int, int]] = {}
         self._originals: dict[tuple[int, int], Original] = {}
         self._series: dict[tuple[int, tuple[int, ...]], Series] = {}
         self._transfers: dict[tuple[int, int], LaunchInfo] = {}
@@ -42,10 +49,11 @@ class Hook:
         #: Each thread's launch between its two callbacks. The call holds the new arguments.
         self._underway: dict[int, tuple[Ticket, Context, LaunchCall]] = {}
         self._lock = threading.RLock()
-        self._is_closed = False
+        self._is_closed, self._replays_graphs = False, True
         groups: dict[Any, Handler] = {
             calls.KERNEL_LAUNCHES: Hook._on_launch,
-            calls.GRAPH_LAUNCH + calls.DEPRECATED_LAUNCHES: Hook._on_other_launch,
+            calls.GRAPH_LAUNCH: Hook._on_graph_launch,
+            calls.DEPRECATED_LAUNCHES: Hook._on_deprecated_launch,
             tuple(calls.TRANSFERS): Hook._on_transfer,
             calls.FILE_LOADS + calls.DATA_LOADS: Hook._on_load,
             calls.UNLOADS: Hook._on_unload,
@@ -54,13 +62,15 @@ class Hook:
             calls.CONTEXT_SYNCHRONIZES: Hook._on_synchronize,
             calls.CONTEXT_DESTROYS + calls.DEVICE_RESETS: Hook._on_destroy,
         }
-        self.handlers = {call: handler for group, handler in groups.items() for call in group}
+        self.handlers |= {call: handler for group, handler in groups.items() for call in group}
 
     def on_error(self, call: str, error: Exception) -> None:
         self._capture.note(f"A call of {call} was not followed. {explain(error)}")
 
     def close(self) -> None:
         """Substitute no more, and let the launches that other threads have begun return."""
+        self._replays_graphs = False
+        wait_until(lambda: not self._graphs_underway, seconds=math.inf)
         self._is_closed = True
         with self._lock:
             self.loader.await_launches()
@@ -88,13 +98,15 @@ class Hook:
         with self._lock:
             if self._is_closed or not context:
                 return
-            if self._driver.is_capturing(call.stream):
+            if self.is_captured(call):
                 loader.graph_captures = max(1, loader.graph_captures)
                 return
             series = self._series.get((context, call.key)) or self._new_series(context, call)
             request: Any = series.request
             request.call = call
-            ticket = self.timeline.tickets[correlation] = self._capture.admit(series)
+            ticket = self.timeline.tickets[correlation] = self._capture.admit(
+                series, self._marks.get(thread)
+            )
             if ticket.argument:
                 try:
                     request.swap(ticket.argument)
@@ -127,16 +139,32 @@ class Hook:
             except DriverError as error:
                 ticket.skip(explain(error))
 
-    def _on_other_launch(self, number: int, data: CallData) -> None:
-        is_exit, _, arguments, _, context, correlation = data
-        if is_exit or self._is_closed or not context:
+    def _on_graph_launch(self, number: int, data: CallData) -> None:
+        is_exit, _, arguments, _, handle, correlation = data
+        thread = get_ident()
+        if is_exit:
+            try:
+                if underway := self._graphs_underway.get(thread):
+                    self.graphs.after(*underway)
+            finally:
+                self._graphs_underway.pop(thread, None)
             return
-        name, reason, stream = cupti.call_name(data), _DEPRECATED, 0
-        if number in calls.GRAPH_LAUNCH:
-            name, reason, stream = "CUDA graph", _GRAPH, calls.words(arguments, 2)[1]
-        device, stream = self._context(context).device, calls.stream_of(number, stream)
-        info = LaunchInfo(name, None, None, 0, device, stream, "skipped")
-        self.timeline.tickets[correlation] = self._capture.admit_whole(info, reason)
+        executable, stream = calls.words(arguments, 2)
+        stream = calls.stream_of(number, stream)
+        if not handle or self._driver.is_capturing(stream):
+            return
+        self._graphs_underway[thread] = (context := self._context(handle)), stream, executable
+        if not self._replays_graphs:
+            del self._graphs_underway[thread]
+        elif ticket := self.graphs.before(context, stream, arguments, self.recording(executable)):
+            self.timeline.tickets[correlation] = ticket
+
+    def _on_deprecated_launch(self, number: int, data: CallData) -> None:
+        is_exit, _, _, _, context, correlation = data
+        if not (is_exit or self._is_closed) and context:
+            device, mark = self._context(context).device, self._capture.origins.mark()
+            info = LaunchInfo(cupti.call_name(data), None, None, 0, device, 0, "skipped")
+            self.timeline.tickets[correlation] = self._capture.admit_whole(info, mark, _DEPRECATED)
 
     def _on_transfer(self, number: int, data: CallData) -> None:
         """It takes no lock, as a copy may be what a running kernel waits for."""
@@ -150,7 +178,9 @@ class Hook:
             device = self._context(context).device
             info = LaunchInfo("", None, None, 0, device, stream, "filtered", activity="copy")
             self._transfers[context, stream] = info
-        ticket = Ticket(info, {"origin": self._capture.origins.mark().origin})
+        ticket = Ticket(
+            info, {"origin": (self._marks.get(get_ident()) or self._capture.origins.mark()).origin}
+        )
         if self.timeline.tickets.setdefault(correlation, ticket) is ticket:
             self._capture.ledger.tickets.append(ticket)
 

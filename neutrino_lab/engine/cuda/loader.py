@@ -1,7 +1,8 @@
 """Decide when a probed kernel can be loaded, and run the self-tests before the first."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from neutrino_lab.engine.cuda import self_test
 from neutrino_lab.engine.cuda.calls import LaunchCall
@@ -70,6 +71,15 @@ class Loader:
             raise InstrumentError(_CAPTURE_UNDER_WAY)
         if not (self.await_launches() and context.becomes_idle()):
             raise InstrumentError(_BUSY)
+
+    @contextmanager
+    def unhooked(self) -> Iterator[None]:
+        """Within this, the hook leaves this thread's launches alone."""
+        self.intercepted[thread := threading.get_ident()] = lambda call: None
+        try:
+            yield
+        finally:
+            self.intercepted.pop(thread, None)
 
     def await_launches(self) -> bool:
         return wait_until(lambda: not self.launching)

@@ -25,7 +25,7 @@ class GpuRequest(Request):
     def __init__(
         self, loader: Loader, context: Context, original: Original, call: LaunchCall
     ) -> None:
-        self._loader, self.context, self.original, self.call = loader, context, original, call
+        self.loader, self.context, self.original, self.call = loader, context, original, call
         shape = call.grid, call.block, call.shared_bytes
         self.info = LaunchInfo(
             *(original.name, *shape, context.device, call.stream, "skipped"),
@@ -45,9 +45,9 @@ class GpuRequest(Request):
             image, built = self._image, self._build(probe, route)
             if built not in original.substitutes:
                 if built.route == "sass":
-                    self._loader.check_splicing(context)
+                    self.loader.check_splicing(context)
                 original.substitutes[built] = Substitute(
-                    context, original, built, lambda: self._loader.ensure_idle(context)
+                    context, original, built, lambda: self.loader.ensure_idle(context)
                 )
             self.substitute = original.substitutes[built]
             resident = self.substitute.adapt(self._fit, self.call)
@@ -56,7 +56,7 @@ class GpuRequest(Request):
 
     def arena(self, max_bytes: int | None) -> Arena:
         with self.context.driver.using(self.context.handle):
-            return self.context.arena(max_bytes, self._loader.reclaim)
+            return self.context.arena(max_bytes, self.loader.reclaim)
 
     def arguments(self) -> bytes:
         if self._packed[0] is not self.call:
@@ -80,7 +80,7 @@ class GpuRequest(Request):
     @cached_property
     def _image(self) -> Image:
         original = self.original
-        image = original.image = original.image or self._loader.image(self.context, original)
+        image = original.image = original.image or self.loader.image(self.context, original)
         if not original.variant.code_hash:
             digest = code_hash(image, original.symbol)
             original.variant = replace(original.variant, code_hash=digest)

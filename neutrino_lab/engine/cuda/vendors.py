@@ -14,6 +14,7 @@ _FILE = re.compile(rf"/lib({'|'.join(_LIBRARIES)})[^/]*\.so")
 #: For libraries that were linked statically.
 _NAMES = {"nccl": r"^(void )?nccl", "cudnn": r"\bcudnn(::|_)", "cublas": r"^nvjet_|_xmma_|\bcublas"}
 _FRAMES = 48
+_captured: dict[str, str] = {}
 
 
 class _Symbol(ctypes.Structure):
@@ -26,7 +27,14 @@ def closed_library(kernel: str) -> str | None:
     for frame in frames[: _libc().backtrace(frames, _FRAMES)]:
         if library := _library_at(frame):
             return library
-    return next((_LIBRARIES[key] for key, text in _NAMES.items() if re.search(text, kernel)), None)
+    named = (_LIBRARIES[key] for key, text in _NAMES.items() if re.search(text, kernel))
+    return next(named, _captured.get(kernel))
+
+
+def remember(kernel: str, library: str | None) -> None:
+    """For a kernel that is captured into a graph, and will be launched from elsewhere."""
+    if library:
+        _captured[kernel] = library
 
 
 @cache
