@@ -44,6 +44,8 @@ def test_operators_and_shapes_equal_the_profilers_backward_included(torch):
         return [
             (event.name, [shape for shape in event.input_shapes if shape])
             for event in profiler.events()
+            # The profiler's own events can repeat a kernel.
+            if event.name.startswith("aten::")
             for kernel in event.kernels
             if not kernel.name.startswith(("Memset", "Memcpy"))
         ]
@@ -104,8 +106,9 @@ def test_tritons_tuning_is_unprobed_and_its_winner_has_its_settings(torch):
     assert list(described(trace[0])) == ["a", "b"]
 
 
-def test_inductors_tuning_is_unprobed_and_nothing_is_compiled_again(torch):
-    options = {"max_autotune_pointwise": True, "force_disable_caches": True, "compile_threads": 1}
+def test_inductors_tuning_is_unprobed_and_nothing_is_compiled_again(torch, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    options = {"max_autotune_pointwise": True, "compile_threads": 1}
     compiled = torch.compile(lambda x: x.sin() + 1, options=options)
     x = torch.ones(1 << 16, device="cuda")
     with lab.profile("block_sched", kernel="triton") as trace:

@@ -31,9 +31,7 @@ def test_the_line_is_the_innermost_outside_libraries():
 
 
 def test_a_notebook_cell_gives_its_text():
-    from IPython.core.interactiveshell import InteractiveShell
-
-    shell = InteractiveShell()
+    shell = pytest.importorskip("IPython").InteractiveShell()
     with Run() as run:
         shell.user_ns["run"] = run
         shell.run_cell("x = 1\nfor _ in range(2):\n    run.launch()  # here").raise_error()

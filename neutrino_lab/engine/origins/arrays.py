@@ -48,8 +48,9 @@ def gradient(value: Any) -> object:
 
 def class_of(value: object) -> type:
     """A class with a hash of its own counts as opaque, since caching it would run that."""
-    kind: Any = type(value)
-    return kind if type(kind).__hash__ is type.__hash__ else object
+    kind = type(value)
+    metaclass: Any = type(kind)
+    return kind if metaclass.__hash__ is type.__hash__ else object
 
 
 def reader(value: object) -> Reader | None:

@@ -57,12 +57,12 @@ class Stacks:
         line, module_call, tuner, roles = NO_LINE, None, "", self._roles
         while frame is not None:
             role = roles.get(id(frame.f_code))
-            if role != LIBRARY:
+            if role != LIBRARY and not (module_call and role == MODULE_CALL):
                 role = role or self.role(frame)
                 if isinstance(role, str):
                     tuner = tuner or role
-                elif role == MODULE_CALL:
-                    module_call = module_call or frame
+                elif role == MODULE_CALL and not module_call:
+                    module_call = frame
                 elif role in (USER, USER_TOP) and line is NO_LINE:
                     line = self._line(frame)
                 if role == USER_TOP or (module_call and line is not NO_LINE):
