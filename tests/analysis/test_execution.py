@@ -96,11 +96,14 @@ LOOP = """__global__ void loop(float* x, int steps) {
 
 
 @pytest.mark.parametrize("probe", ["overview", ["divergence", "inst_count", "flops", "dmat"]])
-def test_lanes_and_flops_of_a_divergent_loop(probe, backend):
+def test_lanes_and_flops_of_a_divergent_loop(probe, backend, route):
     run = lab.Kernel(LOOP, backend=backend)[1, 64]
     launch = probed(run, np.zeros(64, np.float32), 3, probe=probe)
     assert analysis.divergence(launch).splits.sum() == 2
-    assert analysis.divergence(launch, by="line").set_index("line").active_lanes[4] == 8
+    assert analysis.divergence(launch).active_lanes.iloc[-1] == 8
+    # The assembler moves the branch of the `if` to the loop's line.
+    lanes = analysis.divergence(launch, by="line").set_index("line").active_lanes
+    assert lanes[4] == (12 if route == "sass" else 8)
     found = analysis.roofline(launch).iloc[0]
     assert (found.arithmetic, found.flops, found["bytes"]) == ("f32", 16 * 3 * 2, 2 * 256)
 

@@ -37,10 +37,15 @@ def test_theoretical_occupancy_equals_the_drivers(values, shared):
 
 
 SPIN, STEPS, THREADS, ELEMENTS = 2000, 64, 256, 1 << 20
-SPINNING = """
-template <bool STORES> __global__ void spin(float* x, const int* places, int steps, int cycles) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x, place = places[i];
+# The spin counts from just before each access. A lap is that and the loop's own instructions.
+SPINNING = """template <bool STORES>
+__global__ void spin(float* x, const int* places, unsigned* laps, int steps, int cycles) {
+    __shared__ int held[65][64];
+    int t = threadIdx.x, i = blockIdx.x * 64 + t;
+    for (int step = 0; step <= steps; step++) held[step][t] = places[step * gridDim.x * 64 + i];
     float sum = 0, value = 0;
+    int place = held[0][t];
+    unsigned began = clock();
 #pragma unroll 1
     for (int step = 1; step <= steps; step++) {
         float* at = x + place;
@@ -48,10 +53,10 @@ template <bool STORES> __global__ void spin(float* x, const int* places, int ste
         unsigned start = clock();
         if (STORES) asm volatile("st.global.cg.f32 [%0], %1;" :: "l"(at), "f"(sum) : "memory");
         else asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(value) : "l"(at) : "memory");
-        place = places[step * gridDim.x * blockDim.x + i];
+        place = ((volatile int*)held[step])[t];
         while ((unsigned)clock() - start < cycles) {}
     }
-    if (sum < 0) x[0] = sum;
+    laps[i] = ((unsigned)clock() - began) / steps + (sum < 0);
 }"""
 
 
@@ -72,14 +77,19 @@ def places_of(pattern):
 def test_addresses_are_exact_and_times_within_100_cycles(pattern, way):
     kernel = lab.Kernel(SPINNING, f"spin<{str(pattern == 'scatter').lower()}>", backend="gpu")
     x, places = pytest.importorskip("cupy").zeros(ELEMENTS, np.float32), places_of(pattern)
-    launch = probed(kernel[4, THREADS // 4], x, places, STEPS, SPIN, route=way)
+    run, laps = kernel[4, THREADS // 4], np.zeros(THREADS, np.uint32)
+    for _ in range(2):
+        run(x, places, laps, STEPS, SPIN)
+    launch = probed(run, x, places, laps.copy(), STEPS, SPIN, route=way)
     records, start = launch.records("dmat"), x.data.ptr
     records = records[records.addr.between(start, start + x.nbytes - 1)]
     records = records.sort_values(["grid", "warp", "lane", "event"])
     found = (records.addr.to_numpy().reshape(THREADS, STEPS).T - start) / 4
     np.testing.assert_array_equal(found, places[:-1])
-    error = np.abs(np.diff(records.clock.to_numpy().reshape(THREADS, STEPS)) - SPIN).mean()
-    print(f"{pattern} by {way}: a mean error of {error:.0f} cycles")
+    intervals, lap = np.diff(records.clock.to_numpy().reshape(THREADS, STEPS)), np.median(laps)
+    error = np.abs(intervals - lap).mean()
+    print(f"{pattern} by {way}: a mean error of {error:.0f} cycles, in unprobed laps of {lap:.0f}")
+    assert SPIN < lap < SPIN + 200
     assert error < 100
 
 
