@@ -12,8 +12,7 @@ from neutrino_lab.engine.ledger import Ledger
 from neutrino_lab.engine.options import Options
 from neutrino_lab.engine.origins import Mark, Origins
 from neutrino_lab.engine.series import Grant, Request, Series, kernel_code, likeness
-from neutrino_lab.engine.tickets import Lease, Ticket
-from neutrino_lab.errors import NeutrinoError
+from neutrino_lab.engine.tickets import Lease, Ticket, explain
 from neutrino_lab.probes.schema import Unit
 from neutrino_lab.trace import Trace
 from neutrino_lab.trace.metadata import AddressSpace, KernelCode, LaunchInfo, Origin, Tensor
@@ -124,16 +123,6 @@ class Capture:
             self._codes[built] = kernel_code(image, built)
         arena = request.arena(options.max_bytes)
         return Grant(request.info, options.probe, built, self._codes[built], arena)
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, NeutrinoError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return (
-            "The host has no memory for its records. Lower --max-bytes, or choose kernels with -k."
-        )
-    return f"neutrino_lab failed on it ({type(error).__name__}: {error}). Please report this."
 
 
 def _add_once(notes: list[str], text: str) -> None:

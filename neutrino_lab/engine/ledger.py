@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from neutrino_lab.engine.options import Options
-from neutrino_lab.engine.tickets import Ticket
-from neutrino_lab.errors import TraceError
+from neutrino_lab.engine.tickets import Ticket, explain
 from neutrino_lab.trace import Launch
 
 if TYPE_CHECKING:
@@ -84,9 +83,9 @@ class Ledger:
     def _tries(self, save: Callable[[], None]) -> bool:
         try:
             save()
-        except TraceError as error:
+        except Exception as error:
             self._saver = None
-            self._note(f"{error} The launches from then on were not saved.")
+            self._note(f"{explain(error)} The launches from then on were not saved.")
         return self._saver is not None
 
     def _spill_surplus(self) -> None:
@@ -98,8 +97,10 @@ class Ledger:
             if tickets := [ticket for ticket in tickets if ticket.maps]:
                 self._spill = self._spill or TraceWriter()
                 store(self._spill, tickets)
-        except TraceError as error:
+        except Exception as error:
             self._spill = None
-            self._note(f"Records past max_host_bytes were lost. {error} TMPDIR names the folder.")
+            self._note(
+                f"Records past max_host_bytes were lost. {explain(error)} TMPDIR names the folder."
+            )
             for ticket in tickets:
                 ticket.skip("Its records fit neither in memory nor on disk. See the trace's note.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from neutrino_lab.engine.arena import Region
 from neutrino_lab.engine.series import Grant
+from neutrino_lab.errors import NeutrinoError
 from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.metadata import LaunchInfo, Tensor
 from neutrino_lab.trace.ranks import this_process
@@ -59,6 +60,17 @@ class Ticket:
                     yield Launch(info, ticket.grant.code, ticket.maps, ticket.grant.probe.sources)
                 else:
                     yield Launch(info)
+
+
+def explain(error: Exception) -> str:
+    """Why a launch was skipped, or its records lost."""
+    if isinstance(error, NeutrinoError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return (
+            "The host has no memory for its records. Lower --max-bytes, or choose kernels with -k."
+        )
+    return f"neutrino_lab failed on it ({type(error).__name__}: {error}). Please report this."
 
 
 def _skipped(reason: str) -> dict[str, Any]:

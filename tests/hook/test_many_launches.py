@@ -112,3 +112,18 @@ def test_regions_never_overlap_and_all_the_room_comes_back(steps):
     for region in regions:
         arena.give_back([region])
     assert arena._largest_gap()[0] == Unread.nbytes
+
+
+def test_a_launch_is_saved_while_the_block_runs_and_gets_its_time_later(gpu, tmp_path, monkeypatch):
+    (increment,), values, path = load(INCREMENT, "increment"), zeros(96), tmp_path / "run.zarr"
+    flush = gpu.cupti.cuptiActivityFlushAll
+    monkeypatch.setattr(gpu.cupti, "cuptiActivityFlushAll", lambda forced: forced and flush(forced))
+    with lab.profile("dmat", save=path, skip=1) as trace:
+        launch(increment, 2, 32, values)
+        gpu.cuMemcpyDtoDAsync(values, values + 8, 8, 0)
+        launch(increment, 3, 32, values)
+        assert interrupts.wait_until(lambda: len(lab.open(path)), seconds=60)
+        early = lab.open(path).launches
+    assert (early.status.tolist(), early.duration_us.count()) == (["filtered", "probed"], 0)
+    assert lab.open(path).launches.duration_us.tolist() == [2, 0.5, 3]
+    assert events(lab.open(path)) == events(trace) == [6]

@@ -6,11 +6,11 @@ from bisect import bisect
 from collections.abc import Callable
 from functools import partial
 
-from neutrino_lab.engine.capture import Capture, explain
+from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.driver import DriverError
 from neutrino_lab.engine.interrupts import wait_until
-from neutrino_lab.engine.tickets import Ticket
+from neutrino_lab.engine.tickets import Ticket, explain
 
 #: The thread competes with the program for the GIL, so it takes many launches at once.
 _PAUSE_SECONDS = 0.02

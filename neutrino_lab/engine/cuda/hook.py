@@ -7,7 +7,7 @@ from threading import get_ident
 from time import perf_counter_ns
 from typing import Any
 
-from neutrino_lab.engine.capture import Capture, explain
+from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda import calls, cupti
 from neutrino_lab.engine.cuda.calls import LaunchCall
 from neutrino_lab.engine.cuda.collector import Collector
@@ -22,7 +22,7 @@ from neutrino_lab.engine.cuda.substitute import Original
 from neutrino_lab.engine.cuda.timeline import Timeline
 from neutrino_lab.engine.interrupts import wait_until
 from neutrino_lab.engine.series import Series
-from neutrino_lab.engine.tickets import Ticket
+from neutrino_lab.engine.tickets import Ticket, explain
 from neutrino_lab.trace.metadata import LaunchInfo
 
 _DEPRECATED = "It was launched through a deprecated call. Use cuLaunchKernel."

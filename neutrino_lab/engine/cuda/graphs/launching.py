@@ -1,6 +1,6 @@
 """Decide how a graph that the program launches is to run, and run it so."""
 
-from neutrino_lab.engine.capture import Capture, explain
+from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda import calls
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.graphs.nodes import KernelNode
@@ -8,7 +8,7 @@ from neutrino_lab.engine.cuda.graphs.recording import Recording
 from neutrino_lab.engine.cuda.graphs.replaying import Replayer
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.engine.demangling import demangle
-from neutrino_lab.engine.tickets import Ticket
+from neutrino_lab.engine.tickets import Ticket, explain
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.trace.metadata import LaunchInfo
 

@@ -3,7 +3,6 @@
 from contextlib import closing
 from threading import get_ident
 
-from neutrino_lab.engine.capture import explain
 from neutrino_lab.engine.cuda import calls, cupti, vendors
 from neutrino_lab.engine.cuda.calls import LaunchCall
 from neutrino_lab.engine.cuda.cupti import CallData, Cupti, Handler
@@ -11,6 +10,7 @@ from neutrino_lab.engine.cuda.driver import Driver
 from neutrino_lab.engine.cuda.graphs.recording import Recording
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.engine.cuda.substitute import Original
+from neutrino_lab.engine.tickets import explain
 
 _UNWATCHED = (
     "Its CUDA graph was instantiated before the cell. Make the graph in the cell, or inside "
