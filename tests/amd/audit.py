@@ -77,7 +77,7 @@ class _Walk:
                 if is_intact and not wanted:
                     self.intact[line.address].add(at)
                 assert at in self.probed.at, f"{line} is missing, or a register was changed"
-                if is_intact and _is_same(line, self.probed.at[at]):
+                if is_intact and self.is_same(line, self.probed.at[at]):
                     break
                 assert line.address >= self.original.entry, "the first 256 bytes were changed"
                 at = self.inserted(self.probed.at[at])
@@ -87,9 +87,19 @@ class _Walk:
             if line.target:
                 assert self.probed.at[self.moved[line.address]].target in self.intact[line.target]
         # Nothing falls into the routines, and nothing else follows the kernel.
-        assert self.original.lines[-1].mnemonic in ("s_endpgm", "s_branch")
+        assert self.original.lines[-1].mnemonic in ("s_endpgm", "s_branch", "s_trap")
         rest = {line for line in self.probed.lines if line.address >= at}
         assert rest == {line for body in self.routines.values() for line in body}
+
+    def is_same(self, line, other):
+        if line.target:
+            return line.mnemonic == other.mnemonic
+        if place := self.original.variables.get(line.address):
+            return (line.words[0], place) == (
+                other.words[0],
+                self.probed.variables.get(other.address),
+            )
+        return line.words == other.words
 
     def value(self, name):
         return self.values.get(name, name)
@@ -157,9 +167,3 @@ class _Walk:
         for line in (*lines[1:3], *self.routines[entry][:-1]):
             self.destroy(line)
         return lines[-1].next
-
-
-def _is_same(line, other):
-    if line.target:
-        return line.mnemonic == other.mnemonic
-    return line.words == other.words

@@ -89,11 +89,25 @@ class CodeObject:
         ]
         assert self.lines[-1].next == end
         self.at = {line.address: line for line in self.lines}
+        self.variables = dict(self._variables(elf))
         document = yaml.load(notes[notes.index("---") + 3 :], yaml.BaseLoader)
         self.target = document["amdhsa.target"]
         (self.metadata,) = (k for k in document["amdhsa.kernels"] if k[".name"] == kernel)
         (offset,) = elf.address_offsets(descriptor["st_value"])
         self._read_descriptor(binary[offset : offset + 64], descriptor["st_value"])
+
+    def _variables(self, elf):
+        """For each sum that adds a distance to the program counter, where in the data it leads."""
+        for first, low, high in zip(self.lines, self.lines[1:], self.lines[2:], strict=False):
+            if first.mnemonic == "s_getpc_b64" and len(high.words) == 2:
+                distance = bytes.fromhex(high.words[1] + low.words[1])
+                address = first.next + int.from_bytes(distance, signed=True)
+                (place,) = (
+                    (each.name, address - each["sh_addr"])
+                    for each in elf.iter_sections()
+                    if each["sh_addr"] and 0 <= address - each["sh_addr"] < each["sh_size"]
+                )
+                yield from ((low.address, place), (high.address, place))
 
     def _read_descriptor(self, data, address):
         """By "Code Object V3 Kernel Descriptor" in LLVM's AMDGPUUsage."""

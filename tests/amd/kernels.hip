@@ -67,6 +67,15 @@ KERNEL scalar_load(const uint* factor, uint* out) {
     out[X] = X * factor[0];
 }
 
+__attribute__((device)) uint variable[64];
+
+// Its array lies in scratch memory, and it finds the variable from the program counter.
+KERNEL stack(uint* data, int n) {
+    uint kept[300];
+    for (int i = 0; i < n; i++) kept[i] = data[i * X];
+    data[X] = kept[data[0]] + variable[X];
+}
+
 // Tests put instructions of their own in the place of the comment.
 KERNEL frame(uint* data) {
     __asm__ volatile("; CODE"

@@ -31,6 +31,14 @@ def test_other_kernels_of_the_file_keep_their_code_and_metadata(arch):
     assert (after.metadata, after.first_registers) == (before.metadata, before.first_registers)
 
 
+def test_a_kernel_keeps_its_scratch_memory_and_its_variables(arch):
+    assembly = clang_assembly(arch)
+    original = original_of(assembly, "stack")
+    assert original.scratch_bytes
+    assert original.variables
+    audit(original, CodeObject(lab.instrument(assembly, "overview", "stack").binary, "stack"))
+
+
 def test_the_argument_follows_the_hidden_ones(arch):
     probed = CodeObject(lab.instrument(clang_assembly(arch), "dmat", "gather").binary, "gather")
     *_, hidden, added = probed.metadata[".args"]
