@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from neutrino_lab.analysis import packed_accesses as column
 from neutrino_lab.analysis.address_axis import AddressAxis
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
 from neutrino_lab.analysis.packed_accesses import Packed
 from neutrino_lab.probes.schema import ACCESS_KINDS
 
@@ -134,13 +134,8 @@ def _count(
                     address, left = address + skipped * stride, left - skipped
                 while left > 0 and address < high:
                     if not floor <= address < ceiling:
-                        region, above = 0, len(first_addresses)
-                        while above - region > 1:
-                            middle = (region + above) >> 1
-                            if first_addresses[middle] <= address:
-                                region = middle
-                            else:
-                                above = middle
+                        above = count_up_to(first_addresses, address)
+                        region = above - 1
                         floor = first_addresses[region]
                         ceiling = first_addresses[above] if above < len(first_addresses) else high
                         fold = first_offsets[region] - floor - first_offset

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from neutrino_lab.analysis import packed_accesses as column
 from neutrino_lab.analysis.access_counting import AccessFilter, Counting
 from neutrino_lab.analysis.address_axis import AddressAxis
-from neutrino_lab.analysis.batching import active_client, map_batches, thread_count
+from neutrino_lab.analysis.batching import active_client, map_batches
 from neutrino_lab.analysis.compiling import Integers
 from neutrino_lab.analysis.frequency import sm_frequency
 from neutrino_lab.analysis.meanings import AccessFields, access_fields
@@ -23,6 +22,7 @@ from neutrino_lab.analysis.time_bases import TimeBase
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.flat import available_bytes
+from neutrino_lab.trace.threads import core_count, in_parallel
 
 EVERYTHING = AccessFilter()
 _SECTOR_BYTES, _PAGE_BYTES = 32, 4096
@@ -99,7 +99,7 @@ class Accesses:
         """The accesses in each cell, indexed `[offset, time]`. Both steps are powers of two."""
         counting, parts = self.plan(time, times, axis, offsets, where)
         kept = [part for part in parts if part.packed]
-        threads = max(min(thread_count(), len(kept) // 2), 1)
+        threads = max(min(core_count(), len(kept) // 2), 1)
 
         def count_share(first: int) -> Integers:
             counts = counting.zeros()
@@ -108,8 +108,7 @@ class Accesses:
                 counting.add(part.packed, part.run, self._started(part), counts)
             return counts
 
-        with ThreadPoolExecutor(threads) as pool:
-            counts, *others = pool.map(count_share, range(threads))
+        counts, *others = in_parallel(count_share, range(threads))
         for share in others:
             counts += share
         runs = [part.run for part in parts if not part.packed]

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from neutrino_lab.analysis.residency import resident_blocks
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import sm_clock
 from neutrino_lab.trace.overview import counted
@@ -79,7 +80,7 @@ class SmView(View):
         blocks[["start", "end"]] = blocks[["start", "end"]] / clock.ticks_per_unit
         self._blocks = blocks.assign(grid=schedule["grid"].to_numpy())
         self._sms = int(blocks["sm"].to_numpy().max(initial=0)) + 1
-        self._slots = int(schedule["slots"].to_numpy().max(initial=1))
+        self._slots = int(max(schedule["slots"].to_numpy(), default=resident_blocks(launch)))
         self.y = Axis("sm", "SM", (-0.5, self._sms - 0.5), finest=1, rules=[])
         self.height = int(np.clip(110 + 14 * self._sms, 200, 440))
         tab = next(

@@ -31,6 +31,7 @@ class BokehFigure:
             **{"x_range": ranges[0], "y_range": ranges[1], "title": stamp or None},
             **{"x_axis_type": kinds[0], "y_axis_type": kinds[1], "tools": tools},
             **{"height": height, "sizing_mode": "stretch_width", "toolbar_location": "above"},
+            stylesheets=[":host { outline: none !important; }"],
             tags=[{"x": chart.x.unit, "y": chart.y.unit}],
         )
         self.model.toolbar.update(

@@ -102,12 +102,18 @@ class DmatView(View):
     def detail(self, x: float, y: float) -> Detail | None:
         raster, launch, fields = self._raster(self._window), self._launch, self._accesses.fields
         times, offsets = raster.times, raster.offsets
-        column = math.floor((x * self._clock.ticks_per_unit - times.start) / times.step)
-        row = math.floor((y - offsets.start) / offsets.step)
-        if not (0 <= column < len(times) and 0 <= row < len(offsets)):
+        place = (
+            (y - offsets.start) / offsets.step,
+            (x * self._clock.ticks_per_unit - times.start) / times.step,
+        )
+        window, scale = self._window, self._clock.ticks_per_unit
+        cell_pixels = (
+            offsets.step * window.height / (window.y[1] - window.y[0]),
+            times.step / scale / window.pixel,
+        )
+        if (nearest := raster.nearest(place, cell_pixels)) is None:
             return None
-        if not (count := int(raster.counts[row, column])):
-            return None
+        (row, column), count = nearest, int(raster.counts[nearest])
         cell = (range(s[i], s[i] + s.step) for s, i in ((times, column), (offsets, row)))
         record = next(self._plane.each_records(*cell, most_events=1)).iloc[0]
         address, block = int(record[fields.address]), int(record["grid"])

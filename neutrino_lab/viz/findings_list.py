@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from neutrino_lab.trace import Launch
-from neutrino_lab.viz.markup import inert, tag
+from neutrino_lab.viz.markup import inert, tag, worded
 from neutrino_lab.viz.places import to_source
 
 _OPEN_AT_FIRST = 2
@@ -32,8 +32,8 @@ class FindingsList:
         for rank, row in self.rows():
             site = None if pd.isna(row.site) else int(row.site)
             link = "" if site is None else tag("a", "source", pick=to_source(self.launch, site))
-            summary = tag("summary", badge(rank), tag("b", _worded(row.message)), " ", link)
-            body = tag("p", _worded(row.evidence), " ", _worded(row.remedy))
+            summary = tag("summary", badge(rank), tag("b", worded(row.message)), " ", link)
+            body = tag("p", worded(row.evidence), " ", worded(row.remedy))
             items.append(tag("details", summary, body, open=rank <= _OPEN_AT_FIRST))
         if verdict := self._verdict():
             reasons = (tag("p", inert(text)) for text in self.frame.attrs["unchecked"])
@@ -55,9 +55,3 @@ class FindingsList:
 
 def badge(rank: int, title: str | None = None) -> str:
     return tag("span", f"{rank} ", css="neutrino-badge", title=title)
-
-
-def _worded(text: str) -> str:
-    """Findings put code between backticks."""
-    parts = map(inert, text.split("`"))
-    return "".join(tag("code", part) if odd % 2 else part for odd, part in enumerate(parts))

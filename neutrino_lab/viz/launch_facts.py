@@ -1,12 +1,24 @@
 """What is known of a launch besides its records, in words."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.metadata import Dim3
 from neutrino_lab.trace.overview import counted, dimensions
-from neutrino_lab.viz.wording import binary_size, microseconds
+from neutrino_lab.viz.wording import binary_size, microseconds, shortened
+
+_BOILERPLATE = re.compile(r"^void |\bat::native::|\(anonymous namespace\)::")
+
+
+def plain_name(kernel: str) -> str:
+    """Without what hundreds of kernels start with, which would fill a narrow column."""
+    return _BOILERPLATE.sub("", kernel)
+
+
+def kernel_label(launch: Launch, limit: int) -> str:
+    return shortened(plain_name(launch.info.kernel), limit)
 
 
 def duration(launch: Launch) -> float:

@@ -34,6 +34,12 @@ def tag(
     return f"<{name}{written}>" + ("" if name == "input" else f"{''.join(html)}</{name}>")
 
 
+def worded(text: str) -> str:
+    """Findings put code between backticks."""
+    parts = map(inert, text.split("`"))
+    return "".join(tag("code", part) if odd % 2 else part for odd, part in enumerate(parts))
+
+
 def heading(title: str, caption: str) -> str:
     return tag("p", f"<b>{inert(title)}</b> ", tag("span", inert(caption)), css="neutrino-heading")
 

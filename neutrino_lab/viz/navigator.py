@@ -11,7 +11,13 @@ from neutrino_lab.viz.chart import Choices, Interval
 from neutrino_lab.viz.contents import MANY_EVENTS, Contents, event_count
 from neutrino_lab.viz.controls import menu, switch
 from neutrino_lab.viz.findings_list import FindingsList
-from neutrino_lab.viz.launch_facts import context_of, duration, duration_text, resources
+from neutrino_lab.viz.launch_facts import (
+    context_of,
+    duration,
+    duration_text,
+    kernel_label,
+    resources,
+)
 from neutrino_lab.viz.markup import inert, tag
 from neutrino_lab.viz.overview import Group, Overview
 from neutrino_lab.viz.page import Page, time_base
@@ -91,19 +97,20 @@ class Navigator:
     def launch_html(self, is_live: bool = False) -> str:
         """The chosen launch's name, resources, origin and findings."""
         launch, indices = self.contents.launch, self.group.indices
-        name = tag("code", inert(shortened(launch.kernel, 160)))
+        name = tag("code", inert(kernel_label(launch, 100)), title=launch.kernel[:1000])
         which = tag("span", f"trace[{self.index}]")
         if is_live and len(indices) > 1:
             listed = sorted({*indices[:_MOST_IN_MENU], self.index or 0})
             options = {str(i): f"trace[{i}] · {duration_text([self.launches[i]])}" for i in listed}
             which = menu("launch", "Launch", options, str(self.index))
-        facts = [*resources(launch), *(f"{k} {v}" for k, v in context_of(launch).items())]
-        said = " · ".join(inert(shortened(fact, 160)) for fact in facts)
+        origin = [f"{name} {value}" for name, value in context_of(launch).items()]
+        facts = (shortened(" · ".join(each), 400) for each in (resources(launch), origin) if each)
+        said = (tag("p", inert(f), css="neutrino-note neutrino-fact", title=f) for f in facts)
         findings = self.findings()
         return "".join(
             [
                 tag("p", name, " ", which, css="neutrino-launch"),
-                tag("p", said, css="neutrino-note") * bool(facts),
+                *said,
                 findings.html() if isinstance(findings, Note) else findings.html(is_live),
             ]
         )
@@ -138,7 +145,7 @@ class Navigator:
 
     def _compare(self, other: Launch, page: Page, contents: Contents, choices: Choices) -> None:
         options = {
-            key: f"Against {key} {shortened(launch.kernel, 50)} · {duration_text([launch])}"
+            key: f"Against {key} {kernel_label(launch, 50)} · {duration_text([launch])}"
             for key, launch in self._others().items()
         }
         page.controls.append(menu("baseline", "Baseline", options, choices.get("baseline", "")))

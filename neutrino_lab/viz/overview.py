@@ -7,8 +7,8 @@ from typing import Any
 
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.overview import counted, kernel_names, losses, status
-from neutrino_lab.viz.launch_facts import duration, duration_text, shape
-from neutrino_lab.viz.markup import aligned, bar, inert, tag
+from neutrino_lab.viz.launch_facts import duration, duration_text, kernel_label, shape
+from neutrino_lab.viz.markup import aligned, bar, inert, tag, worded
 from neutrino_lab.viz.table import Note
 from neutrino_lab.viz.wording import shortened
 
@@ -128,7 +128,7 @@ def _cells(group: Group) -> tuple[str, ...]:
     time = duration_text(group.launches) + " with probe" * bool(first.maps and group.time)
     fate = "timed" if first.info.status == "filtered" and group.time else status(first)
     shapes = map(shape, (first.info.grid_dim, first.info.block_dim))
-    return shortened(first.info.kernel, _MAX_NAME), f"{len(group.launches):,}", *shapes, time, fate
+    return kernel_label(first, _MAX_NAME), f"{len(group.launches):,}", *shapes, time, fate
 
 
 def _remarks(group: Group) -> list[str]:
@@ -142,17 +142,19 @@ def _group_html(group: Group, share: float, pickable: set[int]) -> str:
     first = group.launches[0]
     threads = first.info.block_dim or (0, 0, 0)
     label = tag("code", inert(name), title=shortened(first.info.kernel, _MAX_REMARK))
+    operators = dict.fromkeys(launch.info.origin.operator for launch in group.launches)
+    about = shortened(" · ".join(filter(None, [group.variant, *operators])), _MAX_NAME)
     cells = [
-        tag("td", label, tag("small", inert(group.variant)) * bool(group.variant), data_sort=name),
+        tag("td", label, tag("small", inert(about)) * bool(about), data_sort=name),
         tag("td", count, data_sort=len(group.launches)),
         tag("td", grid, data_sort=first.block_count),
         tag("td", block, data_sort=threads[0] * threads[1] * threads[2]),
         tag("td", time, css="neutrino-bar", style=bar(share), data_sort=group.time),
         tag("td", fate, data_sort=fate),
     ]
-    below = [("neutrino-remark", text) for text in _remarks(group)]
-    below += [("neutrino-lead", text) for text in group.findings]
-    rows = (tag("tr", tag("td", inert(text), css=css, colspan=len(cells))) for css, text in below)
+    below = [("neutrino-remark", inert(text)) for text in _remarks(group)]
+    below += [("neutrino-lead", worded(text)) for text in group.findings]
+    rows = (tag("tr", tag("td", html, css=css, colspan=len(cells))) for css, html in below)
     index = next(iter(group.indices), None)
     pick = {"launch": str(index)} if index in pickable else None
     return tag("tbody", tag("tr", *cells), *rows, pick=pick, data_group=index)

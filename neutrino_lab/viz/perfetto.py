@@ -109,7 +109,7 @@ def _inside_launches(trace: Trace) -> Iterator[Process]:
 
 def _blocks(launch: Launch) -> Iterator[Process]:
     """With times in ticks of the global timer."""
-    if "block_sched" in launch.maps:
+    if "block_sched" in launch.maps and "start_time" not in launch.info.unrecorded:
         schedule = analysis.scheduling(launch)[["block_sm", "start_time", "end_time", "cycles"]]
         blocks = schedule.to_dataframe().sort_values("block_sm", kind="stable").reset_index()
         columns = {

@@ -14,6 +14,7 @@ from neutrino_lab.analysis.access_plane import AccessPlane, power_of_two
 # The browser would leave out cells that are smaller than a pixel.
 _MIN_CELL_PIXELS = 1.25
 _LONE_CELL_PIXELS = 4
+_REACH_PIXELS = 5
 _FEW_CELLS = 100
 _SPARSE_SHARE = 0.03
 
@@ -47,6 +48,24 @@ class Raster:
     times: range
     offsets: range
     counts: NDArray[np.int64]
+
+    def nearest(
+        self, place: tuple[float, float], cell_pixels: tuple[float, float]
+    ) -> tuple[int, int] | None:
+        """The row and column of the closest cell with an access, within reach of a pointer."""
+        rows, columns = (
+            np.arange(max(int(at - reach), 0), min(math.ceil(at + reach), size))
+            for at, reach, size in zip(
+                place, np.divide(_REACH_PIXELS, cell_pixels), self.counts.shape, strict=True
+            )
+        )
+        found = np.argwhere(self.counts[np.ix_(rows, columns)])
+        if not len(found):
+            return None
+        cells = found + np.array([rows[0], columns[0]])
+        gaps = (np.abs(cells + 0.5 - place) - 0.5).clip(0) * cell_pixels
+        row, column = cells[np.hypot(*gaps.T).argmin()].tolist()
+        return row, column
 
 
 def rasterize(plane: AccessPlane, times: Cells, offsets: Cells) -> Raster:

@@ -36,7 +36,9 @@ class RateView(FixedView):
         caption = "None"
         if values.any():
             caption = f"Mean {number(values.mean())}, peak {number(values.max())} {unit}"
-        self.caption = with_caveats(f"{caption}, with the probe", launch, name)
+            caption += ", with the probe"
+            caption += ". A basic block's FLOPs count at its start" * (amount == "flops")
+        self.caption = with_caveats(caption, launch, name)
         self.stamp = sample_stamp(launch)
 
 

@@ -46,7 +46,7 @@ class Sheet:
             ]
             has_names = any(len(text) > 8 for c in alike for text in (c.y.ticks or {}).values())
             figure.model.min_border_left = _NAMED_LEFT_BORDER if has_names else _LEFT_BORDER
-            figure.model.min_border_right = _RIGHT_BORDER if any(c.image for c in alike) else 16
+            figure.model.min_border_right = _RIGHT_BORDER if any(c.image for c in alike) else 24
             self._document.add_root(figure.model)
         self._changes: list[DocumentPatchedEvent] = []
         self._document.on_change(self._record)

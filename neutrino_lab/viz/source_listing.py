@@ -12,12 +12,13 @@ from pygments.token import Token
 
 from neutrino_lab.analysis.site_figures import SiteFigure
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.overview import counted
 from neutrino_lab.viz.findings_list import FindingsList, badge
 from neutrino_lab.viz.markup import aligned, bar, heading, inert, tag
 from neutrino_lab.viz.places import line_key, sites_of
 from neutrino_lab.viz.wording import compact, number, shortened, with_caveats
 
-_CONTEXT, _LEAD_IN, _MOST_COLUMNS = 5, 40, 200
+_BEFORE, _AFTER, _LEAD_IN, _MOST_COLUMNS = 5, 2, 40, 200
 _WHOLE_SOURCE, _WHOLE_ASSEMBLY = 60, 1500
 _TOKEN_CLASSES = {Token.Comment: "c", Token.Keyword: "k", Token.String: "s", Token.Number: "n"}
 
@@ -40,16 +41,22 @@ class Listing:
         for rank, finding in self.findings.rows():
             if not pd.isna(finding.site):
                 badges[int(finding.site)].append(badge(rank, finding.message))
-        head = [tag("th", inert(figure.name), title=figure.meaning) for figure, _ in columns]
+        minor = ["neutrino-minor" * _is_minor(figure, values) for figure, values in columns]
+        head = [
+            tag("th", inert(figure.name), css=css, title=figure.meaning)
+            for (figure, _), css in zip(columns, minor, strict=True)
+        ]
         rows = [tag("tr", tag("th"), *head, tag("th"))] * bool(head)
         greatest = [values.abs().max() or 1 for _, values in columns]
         for index, line in enumerate(numbers[:most_rows]):
             if index and line > numbers[index - 1] + 1:
-                rows.append(tag("tr", tag("td", "⋮"), tag("td", colspan=len(head) + 1)))
+                rows.append(tag("tr", tag("td", "⋮"), *(tag("td", css=c) for c in [*minor, ""])))
+            if not (self.file or lines[line - 1].strip()):
+                continue
             here = self.sites.get(line, [])
             cells = [
-                _cell(figure, values[line], top) if here and line in values.index else "<td></td>"
-                for (figure, values), top in zip(columns, greatest, strict=True)
+                _cell(figure, values.get(line) if here else None, top, css)
+                for (figure, values), top, css in zip(columns, greatest, minor, strict=True)
             ]
             marks = (mark for site in here for mark in badges[site])
             code = tag("td", tag("code", lines[line - 1]), *marks)
@@ -78,7 +85,7 @@ class Listing:
         return "SASS" if self.launch.route == "sass" else "PTX"
 
     def _caption(self) -> str:
-        caption = f"{sum(map(len, self.sites.values())):,} of the probed instructions"
+        caption = counted(sum(map(len, self.sites.values())), "site", "sites")
         if "overview" in self.launch.maps and self.figures:
             caption += ". Figures are estimated from a sample"
         worst = max(self.launch, key=lambda name: self.launch.map(name).dropped)
@@ -103,7 +110,7 @@ class Listing:
         name = re.escape(re.split(r"[<(]", self.launch.kernel)[0].split(" ")[-1].split("::")[-1])
         defines = re.compile(rf"\b(def|void|entry) {name}\b")
         firsts = [n for n, line in enumerate(lines, 1) if defines.search(line)]
-        shown = {n for site in self.sites for n in range(site - _CONTEXT, site + _CONTEXT + 1)}
+        shown = {n for site in self.sites for n in range(site - _BEFORE, site + _AFTER + 1)}
         start = max((n for n in firsts if n <= min(self.sites, default=n)), default=None)
         if start or not shown:
             start = start or 1
@@ -155,10 +162,18 @@ def _by_line(sites: Iterable[tuple[int, int | None]]) -> dict[int, list[int]]:
     return found
 
 
-def _cell(figure: SiteFigure, value: float, greatest: float) -> str:
+def _is_minor(figure: SiteFigure, values: "pd.Series[float]") -> bool:
+    """A narrow page leaves out the ratios that show no fault."""
+    flawless = {"× ideal": 1, "Lanes": 32}.get(figure.name)
+    return figure.per is not None and bool((values.round(1) == flawless).all())
+
+
+def _cell(figure: SiteFigure, value: float | None, greatest: float, css: str) -> str:
+    if value is None:
+        return tag("td", css=css)
     if figure.per is not None:
         is_waste = figure.name == "× ideal" and value >= 1.5
-        return tag("td", number(round(value, 1)), css="neutrino-remark" if is_waste else "")
+        return tag("td", number(round(value, 1)), css="neutrino-remark" if is_waste else css)
     exact = number(int(value) if value.is_integer() else value)
     share = bar(abs(value) / greatest)
     return tag("td", compact(value), css="neutrino-bar", style=share, title=exact)

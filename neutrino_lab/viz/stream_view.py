@@ -11,7 +11,7 @@ from neutrino_lab.trace import Launch
 from neutrino_lab.trace.overview import counted
 from neutrino_lab.viz import chart
 from neutrino_lab.viz.chart import Axis, Boxes, Mark, Names, corners, padded
-from neutrino_lab.viz.launch_facts import context_of
+from neutrino_lab.viz.launch_facts import context_of, plain_name
 from neutrino_lab.viz.spans import Spans, SpansView
 from neutrino_lab.viz.view import Detail, Window
 from neutrino_lab.viz.wording import microseconds, shortened
@@ -25,6 +25,8 @@ _STYLES = {
     "memset": (chart.YELLOW, "memset", 0.65),
 }
 _LEVEL, _GAP, _MOST_DEPTH = 0.75, 0.4, 3
+#: A gap that is cut short keeps this share of the busy time.
+_CUT_GAP = 0.04
 _LETTER_PIXELS, _FEWEST_LETTERS = 6.2, 4
 
 
@@ -45,7 +47,9 @@ class StreamView(SpansView):
         tops = -np.r_[0, (above + 1 + _GAP).cumsum()]
         top = tops[row] - np.where(is_range, depth * _LEVEL, above[row])
         bottom = top - np.where(is_range, 0.9 * _LEVEL, 1)
-        boxes = corners(spans["start_us"], bottom, spans["end_us"], top)
+        real, shown = _shortened_gaps(spans)
+        left, right = (np.interp(spans[end], real, shown) for end in ("start_us", "end_us"))
+        boxes = corners(left, bottom, right, top)
         is_probed = (spans["kind"] == "kernel") & spans["position"].isin(list(indices))
         kinds = spans["kind"].mask(is_probed, "probed")
 
@@ -61,7 +65,10 @@ class StreamView(SpansView):
             if len(keys := np.flatnonzero(kinds == kind))
         ]
         limits = padded(boxes[:, 2].max(), boxes[:, 0].min())
-        self.x = Axis("run", "µs since the run started", limits, "µs", True, finest=0.01)
+        label = "µs since the run started"
+        if real[-1] > shown[-1]:
+            label += ", with the profiler's long gaps cut short"
+        self.x = Axis("run", label, limits, "µs", True, finest=0.01)
         middles = (tops[:-1] - above - 0.5).tolist()
         ticks = dict(zip(middles, names, strict=True))
         self.y = Axis("stream", "", (tops[-1] + _GAP / 2, _GAP / 2), ticks=ticks, rules=[])
@@ -77,16 +84,31 @@ class StreamView(SpansView):
         left, right = self._boxes[:, [0, 2]].clip(*window.x).T
         letters = ((right - left) / window.pixel / _LETTER_PIXELS).astype(int) - 1
         wide = np.flatnonzero(letters >= _FEWEST_LETTERS)
-        texts = [shortened(self._names[i].removeprefix("void "), letters[i]) for i in wide]
+        texts = [shortened(plain_name(self._names[i]), letters[i]) for i in wide]
         points = np.column_stack([left[wide], self._boxes[wide][:, [1, 3]].mean(1)])
         return [*super().marks(window), Names(points=points, texts=texts)]
+
+
+def _shortened_gaps(spans: pd.DataFrame) -> tuple[Any, Any]:
+    """Times, and their places on the axis. Probing a new kernel would otherwise dwarf all else."""
+    gaps = spans[spans["kind"] == "gap"].set_index("position")["start_us"]
+    work = spans[~spans["kind"].isin(["gap", "range"])].sort_values("start_us")
+    starts, ends = work["start_us"].to_numpy(), work["end_us"].cummax().to_numpy()
+    # Only where every stream was idle.
+    held_since = np.maximum(work["position"].map(gaps).fillna(np.inf), np.r_[0, ends[:-1]])
+    held = (starts - held_since).to_numpy().clip(0)
+    kept = _CUT_GAP * (work["end_us"] - work["start_us"]).sum()
+    is_long = held > 4 * kept
+    starts, cuts = starts[is_long], held[is_long] - kept
+    real = np.r_[0, np.column_stack([starts - held[is_long], starts]).ravel(), ends[-1]]
+    return real, real - np.r_[0, np.r_[0, cuts.cumsum()].repeat(2)[1:]]
 
 
 def _describe(
     rows: list[Any], launches: list[Launch], indices: Mapping[int, int], row: int
 ) -> Detail:
     span = rows[row]
-    lines = [shortened(span.name, 70), microseconds(span.end_us - span.start_us)]
+    lines = [shortened(plain_name(span.name), 70), microseconds(span.end_us - span.start_us)]
     if span.kind in ("range", "gap"):
         return Detail("\n".join(lines))
     context = context_of(launches[span.position])

@@ -103,7 +103,8 @@ def _warps(page: Page, contents: Contents, choices: Choices) -> None:
 
 def _blocks(page: Page, contents: Contents, choices: Choices) -> None:
     schedule = contents.of(analysis.scheduling)
-    page.add(CdfView(contents.launch, schedule), SmView(contents.launch, schedule))
+    page.add(CdfView(contents.launch, schedule))
+    page.add(SmView(contents.launch, schedule))
 
 
 def _throughput(page: Page, contents: Contents, choices: Choices) -> None:
@@ -131,13 +132,14 @@ def _source(page: Page, contents: Contents, choices: Choices) -> None:
     if assembly is None:
         page.add(Note("This trace was saved without its source."))
         return
-    if not files and not assembly.file:
+    if not files and not assembly.file and launch.code and launch.code.sites:
         page.add(Note("The kernel has no source here. Build it with -lineinfo to see its lines."))
     page.add(*files)
     on_line = {index for index, site in enumerate(sites_of(launch)) if line_key(site) == line}
     for name in contents.access_maps if on_line else ():
         if (accesses := contents.accesses(name)).fields.site and on_line & accesses.sites:
-            add_dmat(page, contents, choices, name)
+            add_dmat(page, contents, {"line": line or "", "time": time_base(choices)}, name)
+            page.controls.clear()
             break
     page.add(assembly)
 

@@ -67,7 +67,9 @@ class WarpView(SpansView):
             f"{block_name(launch, block).capitalize()}, {counted(len(ticks), 'warp', 'warps')}"
         )
         if waiting := [
-            f"{lengths[k] / lengths['running']:.0%} at {k}" for k in WAITS if lengths[k]
+            f"{lengths[k] / lengths['running']:.0%} at {k}"
+            for k in WAITS
+            if lengths[k] > lengths["running"] / 200
         ]:
             caption += f". Of their time they wait {', '.join(waiting)}"
         self.caption = with_caveats(caption, launch, "warp_timeline")

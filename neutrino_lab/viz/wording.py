@@ -37,7 +37,7 @@ def compact(value: float) -> str:
 
 
 def microseconds(value: float) -> str:
-    return f"{value:,.1f} µs"
+    return f"{value:,.1f} µs" if value < 1e5 else f"{value / 1000:,.1f} ms"
 
 
 def sample_stamp(launch: Launch) -> str:

@@ -14,7 +14,7 @@ from playwright.sync_api import Locator, Page
 
 T = TypeVar("T")
 #: Generous, as the first picture compiles Numba's loops, perhaps on a busy machine.
-PATIENCE_S = 25
+PATIENCE_S = 120
 
 _FIGURE_STATE = """(host) => {
     const [Bokeh] = globalThis[Symbol.for("neutrino_lab.bokeh")].values();

@@ -7,7 +7,7 @@ import pytest
 import neutrino_lab as lab
 from neutrino_lab.viz.spans import stack
 from tests.analysis.test_warp_spans import COMMIT, LOAD, RET, WAIT, WAIT_1, timeline_launch
-from tests.trace.synthetic import block_sched_launch, tiled_launch
+from tests.trace.synthetic import block_sched_launch, dmat_launch, tiled_launch
 from tests.viz.launches import transposed
 
 
@@ -87,3 +87,23 @@ def test_the_roofline_puts_the_kernel_under_its_roofs():
     roof = plot.traverse(specs=[hv.Curve])[-1].array()
     assert (roof[0, 1] / roof[0, 0], roof[-1, 1]) == pytest.approx((3.35, 66.9), rel=0.01)
     hv.render(plot, "bokeh")
+
+
+def test_a_trace_without_the_timer_keeps_its_cdf_and_says_what_is_missing(tmp_path):
+    launch = block_sched_launch(0, [[70]], 0, unrecorded=("start_time",))
+    assert "fastest 70" in repr(lab.explore(launch))
+    assert "did not record" in repr(lab.explore(launch))
+    lab.to_perfetto(launch, tmp_path / "trace.json")
+    assert "SM" not in (tmp_path / "trace.json").read_text()
+
+
+def test_the_second_that_probing_a_kernel_takes_does_not_dwarf_the_streams():
+    launches = [
+        dmat_launch([[[]]], start_us=start, hook_us=held, duration_us=50.0)
+        for start, held in ((0.0, 0.0), (1e6 + 60, 1e6))
+    ]
+    (view,) = lab.explore(lab.Trace(launches)).navigator().streams().views
+    gap, kernels = (each.boxes.corners[:, [0, 2]].tolist() for each in view.spans)
+    assert (gap, kernels) == ([[60, 64]], [[0, 50], [64, 114]])
+    assert view.x.label.endswith("cut short")
+    assert view.caption.endswith("The profiler caused 1,000.0 ms of the gaps")

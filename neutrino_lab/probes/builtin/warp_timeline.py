@@ -30,14 +30,14 @@ def leave_region():
 
 
 # A loop that polls is one wait, from its first try to the one that passes.
-@probe(pos="barrier:wgmma.wait_group:cp.wait_group:cp.wait_all", level="warp", before=True)
+@probe(pos="barrier:wgmma.wait_group:cp.wait_group:cp.wait_all", before=True)
 def arrive():
     if polling != nl.site + 1:
         arrived = nl.clock()
         polling = 0
 
 
-@probe(pos="mbarrier.try_wait:mbarrier.test_wait", level="warp")
+@probe(pos="mbarrier.try_wait:mbarrier.test_wait")
 def poll():
     mbarrier = nl.u32(nl.in1)
     polling = nl.site + 1 if nl.out == 0 else 0
@@ -50,12 +50,12 @@ def leave():
         warp_timeline.save(nl.elapsed(), nl.clock() - arrived, nl.site, mbarrier)
 
 
-@probe(pos="cp.bulk.mbarrier", level="warp", before=True)
+@probe(pos="cp.bulk.mbarrier", before=True)
 def name_mbarrier():
     mbarrier = nl.u32(nl.in3)
 
 
-@probe(pos="cp.bulk.tensor.mbarrier", level="warp", before=True)
+@probe(pos="cp.bulk.tensor.mbarrier", before=True)
 def name_tensor_mbarrier():
     mbarrier = nl.u32(nl.in2)
 
@@ -75,4 +75,8 @@ def multiply():
 @probe(pos="wgmma.commit_group", level="warp")
 def commit():
     warp_timeline.save(nl.elapsed(), nl.clock() - issued if issued != 0 else 0, nl.site, 0)
+
+
+@probe(pos="wgmma.commit_group")
+def start_next_group():
     issued = 0
