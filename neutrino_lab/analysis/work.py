@@ -109,7 +109,7 @@ def _tensor_totals(launch: Launch) -> dict[Operation, tuple[int, int]]:
     found = sorted(each for name in launch.sites["opcode"] if (each := operation(name)))
     types, shapes = ({getattr(x, part): 0 for x in found if x.shape} for part in ("type", "shape"))
     # AMD's mnemonics name their shapes and types themselves.
-    shapes = shapes or dict.fromkeys(x for x in launch.sites["opcode"] if "mfma" in x)
+    shapes = shapes or {x: 0 for x in launch.sites["opcode"] if "mfma" in x}
     return {Operation(", ".join(types), 0, ", ".join(shapes)): (count, flops)} if count else {}
 
 
