@@ -329,7 +329,8 @@ def memory_after_a_hundred_cells():
             driver.cuMemGetInfo()[0],
             process.memory_info().rss,
             process.num_fds(),
-            process.num_threads(),
+            # The pool that copies records starts its threads as it needs them, up to a limit.
+            process.num_threads() - sum("neutrino-copy" in t.name for t in threading.enumerate()),
         )
 
     before, later = after(20), after(100)

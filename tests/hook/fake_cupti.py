@@ -26,15 +26,18 @@ class FakeCupti:
         is_reported = number in self.enabled
         text = ctypes.create_string_buffer(name.encode())
         addresses = map(ctypes.addressof, (text, arguments, status))
+        slot = ctypes.c_uint64(0xBAD)
         data = ctypes.create_string_buffer(
-            struct.pack("<i4x3Q8xQ16xI", 0, *addresses, context, correlation)
+            struct.pack(
+                "<i4x3Q8xQ8xQI", 0, *addresses, context, ctypes.addressof(slot), correlation
+            )
         )
 
         def report(is_exit):
             if is_reported and (callback := self.callback):
                 data[0], self._thread.correlation = is_exit, correlation
                 try:
-                    callback(None, 1, number, ctypes.addressof(data))
+                    callback(self._data, 1, number, ctypes.addressof(data))
                 finally:
                     self._thread.correlation = outer
 
@@ -63,12 +66,14 @@ class FakeCupti:
         if self.is_timing:
             self._records.append(record)
 
-    def cuptiSubscribe(self, _subscriber, callback, _data):
+    def cuptiSubscribe(self, _subscriber, callback, data):
         if self.callback or self.held_by_another_tool:
             return 39
         if not self._has_started:
             self.on_start()
-        self.callback, self._has_started = callback, True
+        word, half = ctypes.c_void_p, ctypes.c_uint32
+        self._data, self._has_started = data, True
+        self.callback = ctypes.CFUNCTYPE(None, word, half, half, word)(callback.value)
         return 0
 
     def cuptiUnsubscribe(self, _subscriber):

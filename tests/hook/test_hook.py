@@ -291,3 +291,10 @@ def test_a_dropped_trace_frees_its_records_without_the_cycle_collector(gpu):
         assert first() is None
     finally:
         gc.enable()
+
+
+def test_an_unprobed_launch_that_fails_says_so(gpu, increment):
+    values, gpu.fails_launches = zeros(32), True
+    with lab.profile("none") as trace, pytest.raises(driver.DriverError):
+        launch(increment, 1, 32, values)
+    assert "CUDA_ERROR_INVALID_VALUE" in trace.launches.reason[0]

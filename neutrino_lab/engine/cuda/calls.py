@@ -56,20 +56,20 @@ _EX = struct.Struct("<3Q")
 _CONFIG = struct.Struct("<7I4xQQI4x")
 #: An attribute's kind, and the first word of its value.
 _ATTRIBUTE = struct.Struct("<i4xi60x")
-#: `_memory(address)` is the bytes from there on, for `struct` to read and write.
-_memory: Any = (c_char * (1 << 40)).from_address
+#: All of this process's memory, for `struct` to read and write with addresses as offsets.
+MEMORY: Any = (c_char * (1 << 60)).from_address(0)
 
 
 def read(layout: struct.Struct, address: int) -> tuple[Any, ...]:
-    return layout.unpack_from(_memory(address))
+    return layout.unpack_from(MEMORY, address)
 
 
 def words(address: int, count: int) -> tuple[int, ...]:
-    return struct.unpack_from(f"<{count}Q", _memory(address))
+    return struct.unpack_from(f"<{count}Q", MEMORY, address)
 
 
 def write_word(address: int, value: int) -> None:
-    _WORD.pack_into(_memory(address), 0, value)
+    _WORD.pack_into(MEMORY, address, value)
 
 
 def stream_of(call: int, handle: int | None) -> int:
@@ -93,12 +93,12 @@ class LaunchCall:
     def __init__(self, call: int, address: int) -> None:
         self._call, self._address = call, address
         if call in LAUNCH_EX:
-            config, function, self._params = _EX.unpack_from(_memory(address))
-            *shape, attributes, count = _CONFIG.unpack_from(_memory(config))
+            config, function, self._params = _EX.unpack_from(MEMORY, address)
+            *shape, attributes, count = _CONFIG.unpack_from(MEMORY, config)
             given = (read(_ATTRIBUTE, attributes + _ATTRIBUTE.size * n) for n in range(count))
             self.key: Any = (function, *shape, call, *[kind for kind, value in given if value])
         else:
-            fields = _PLAIN.unpack_from(_memory(address))
+            fields = _PLAIN.unpack_from(MEMORY, address)
             self.key, self._params = (*fields[:-1], call), fields[-1]
         self.stream: int = self.key[8] or stream_of(call, None)
 

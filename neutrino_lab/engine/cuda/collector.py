@@ -28,8 +28,12 @@ class Collector:
 
     def add(self, ticket: Ticket, context: Context, stream: int) -> None:
         """Call this right after the launch, on its thread."""
-        event = context.take_event()
-        context.driver.cuEventRecord(event, stream)
+        try:
+            event = context.take_event()
+            context.driver.cuEventRecord(event, stream)
+        except DriverError as error:
+            ticket.skip(explain(error))
+            return
         self._queues.setdefault((context, stream, threading.get_ident()), []).append(
             (ticket, event)
         )

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Collection, Iterator
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,13 +16,13 @@ from neutrino_lab.errors import InstrumentError, SetupError
 _DRIVER_DOMAIN = 1
 _FINISHED, _FORCED = 0, 1
 _SLOT_TAKEN = 39
-_CALL_DATA = struct.Struct("<i4x3Q8xQ16xI")
+_CALL_DATA = struct.Struct("<i4x3Q8xQ8xQI")
 _STATUS = struct.Struct("<i")
-#: Whether a call is returning; the addresses of its name, arguments and status; its context; and
-#: its correlation number.
-CallData = tuple[int, int, int, int, int, int]
+#: Whether a call is returning; the addresses of its name, arguments and status; its context; the
+#: address of a word that is ours until it has returned; and its correlation number.
+CallData = tuple[int, int, int, int, int, int, int]
 Handler = Callable[[Any, int, CallData], None]
-_Callback = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_uint32, c_void_p)
+_Callback = ctypes.CFUNCTYPE(None, c_uint32, c_void_p)
 
 
 class Listener(Protocol):
@@ -34,7 +34,12 @@ class Listener(Protocol):
 
 
 def status(data: CallData) -> int:
-    return int(calls.read(_STATUS, data[3])[0])
+    return int(_STATUS.unpack_from(calls.MEMORY, data[3])[0])
+
+
+def skip_exit(data: CallData, flag: c_uint64) -> None:
+    """If the call succeeds, its return is not reported, and only clears the flag."""
+    calls.write_word(data[5], ctypes.addressof(flag))
 
 
 def call_name(data: CallData) -> str:
@@ -57,7 +62,9 @@ class Cupti:
     def subscribe(self, listener: Listener) -> bool:
         """Returns false if another tool holds the only subscription."""
         if not self.listeners:
-            result = self._library.cuptiSubscribe(byref(self._subscriber), self._callback, None)
+            result = self._library.cuptiSubscribe(
+                byref(self._subscriber), native.callbacks().dispatch, self._callback
+            )
             if result == _SLOT_TAKEN:
                 return False
             self._check("cuptiSubscribe", result)
@@ -115,9 +122,9 @@ class Cupti:
 
     @interrupts.protected
     @uncompiled
-    def _on_call(self, _user_data: int, _domain: int, call: int, data: int) -> object:
+    def _on_call(self, call: int, data: int) -> object:
         if (listener := self._listener) and (handler := listener.handlers.get(call)):
-            fields = calls.read(_CALL_DATA, data)
+            fields = _CALL_DATA.unpack_from(calls.MEMORY, data)
             try:
                 handler(listener, call, fields)
             except Exception as error:

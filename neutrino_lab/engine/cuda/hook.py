@@ -13,7 +13,7 @@ from neutrino_lab.engine.cuda.calls import LaunchCall
 from neutrino_lab.engine.cuda.collector import Collector
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.cupti import CallData, Cupti, Handler
-from neutrino_lab.engine.cuda.driver import Driver, DriverError
+from neutrino_lab.engine.cuda.driver import Driver
 from neutrino_lab.engine.cuda.graphs.launching import GraphLauncher
 from neutrino_lab.engine.cuda.graphs.watching import Watcher
 from neutrino_lab.engine.cuda.loader import Loader
@@ -46,7 +46,7 @@ class Hook(Watcher):
         self._series: dict[tuple[int, tuple[int, ...]], Series] = {}
         self._transfers: dict[tuple[int, int], LaunchInfo] = {}
         self._settings: dict[tuple[int, int], int] = {}
-        #: Each thread's launch between its two callbacks. The call holds the new arguments.
+        #: Each thread's probed launch between its two callbacks. The call holds the new arguments.
         self._underway: dict[int, tuple[Ticket, Context, LaunchCall]] = {}
         self._lock = threading.RLock()
         self._is_closed, self._replays_graphs = False, True
@@ -82,14 +82,11 @@ class Hook(Watcher):
         return self.contexts[handle]
 
     def _on_launch(self, number: int, data: CallData) -> None:
-        is_exit, _, arguments, _, context, correlation = data
+        is_exit, _, arguments, _, context, _, correlation = data
         thread, loader = get_ident(), self.loader
         if is_exit:
-            if underway := self._underway.pop(thread, None):
-                try:
-                    self._after_launch(*underway, cupti.status(data))
-                finally:
-                    loader.launching.discard(thread)
+            if thread not in loader.intercepted:
+                self._after_launch(thread, data)
             return
         start, call = perf_counter_ns(), LaunchCall(number, arguments)
         if thread in loader.intercepted:
@@ -98,22 +95,22 @@ class Hook(Watcher):
         with self._lock:
             if self._is_closed or not context:
                 return
-            if self.is_captured(call):
+            series = self._series.get((context, call.key))
+            if (loader.graph_captures or not series) and self.is_captured(call):
                 loader.graph_captures = max(1, loader.graph_captures)
                 return
-            series = self._series.get((context, call.key)) or self._new_series(context, call)
+            series = series or self._new_series(context, call)
             request: Any = series.request
             request.call = call
-            ticket = self.timeline.tickets[correlation] = self._capture.admit(
-                series, self._marks.get(thread)
-            )
+            ticket = self._capture.admit(series, self._marks.get(thread))
+            self.timeline.tickets[correlation] = ticket
+            if (flag := loader.launching.get(thread)) is None:
+                flag = loader.new_flag(thread)
             if ticket.argument:
-                try:
-                    request.swap(ticket.argument)
-                except Exception as error:
-                    self._capture.abandon(ticket, explain(error))
-            self._underway[thread] = ticket, request.context, call
-            loader.launching.add(thread)
+                self._swap(thread, request, ticket)
+            else:
+                cupti.skip_exit(data, flag)
+            flag.value = 1
         ticket.details["hook_us"] = (perf_counter_ns() - start) / 1000
 
     def _new_series(self, handle: int, call: LaunchCall) -> Series:
@@ -126,21 +123,28 @@ class Hook(Watcher):
         series = self._series[handle, call.key] = self._capture.series(request)
         return series
 
-    def _after_launch(
-        self, ticket: Ticket, context: Context, call: LaunchCall, status: int
-    ) -> None:
-        if status:
-            name = self._driver.types.CUresult(status).name
-            self._capture.abandon(ticket, f"The launch failed with {name}. Fix the launch.")
-            ticket.timings = []
-        elif ticket.argument:
-            try:
-                self.collector.add(ticket, context, call.stream)
-            except DriverError as error:
-                ticket.skip(explain(error))
+    def _swap(self, thread: int, request: GpuRequest, ticket: Ticket) -> None:
+        try:
+            request.swap(ticket.argument or b"")
+            self._underway[thread] = ticket, request.context, request.call
+        except Exception as error:
+            self._capture.abandon(ticket, explain(error))
+
+    def _after_launch(self, thread: int, data: CallData) -> None:
+        underway, status = self._underway.pop(thread, None), cupti.status(data)
+        try:
+            if status and (ticket := self.timeline.tickets.get(data[6])):
+                name = self._driver.types.CUresult(status).name
+                self._capture.abandon(ticket, f"The launch failed with {name}. Fix the launch.")
+                ticket.timings = []
+            elif underway:
+                self.collector.add(underway[0], underway[1], underway[2].stream)
+        finally:
+            if (flag := self.loader.launching.get(thread)) is not None:
+                flag.value = 0
 
     def _on_graph_launch(self, number: int, data: CallData) -> None:
-        is_exit, _, arguments, _, handle, correlation = data
+        is_exit, _, arguments, _, handle, _, correlation = data
         thread = get_ident()
         if is_exit:
             try:
@@ -160,7 +164,7 @@ class Hook(Watcher):
             self.timeline.tickets[correlation] = ticket
 
     def _on_deprecated_launch(self, number: int, data: CallData) -> None:
-        is_exit, _, _, _, context, correlation = data
+        is_exit, _, _, _, context, _, correlation = data
         if not (is_exit or self._is_closed) and context:
             device, mark = self._context(context).device, self._capture.origins.mark()
             info = LaunchInfo(cupti.call_name(data), None, None, 0, device, 0, "skipped")
@@ -168,7 +172,7 @@ class Hook(Watcher):
 
     def _on_transfer(self, number: int, data: CallData) -> None:
         """It takes no lock, as a copy may be what a running kernel waits for."""
-        is_exit, _, arguments, _, context, correlation = data
+        is_exit, _, arguments, _, context, _, correlation = data
         if is_exit or self._is_closed or not context or get_ident() in self._driver.users:
             return
         stream = calls.transfer_stream(number, arguments)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import c_uint64
 
 from neutrino_lab.engine.cuda import self_test
 from neutrino_lab.engine.cuda.calls import LaunchCall
@@ -26,6 +27,8 @@ _CAPTURE_UNDER_WAY = (
 _layouts: dict[Driver, Layout] = {}
 #: Why splicing does not work with a driver and an architecture, or empty where it does.
 _splicing_failures: dict[tuple[Driver, str], str] = {}
+#: Never freed: a launch that outlasts its run may still clear one.
+_flags: dict[int, c_uint64] = {}
 
 
 class Loader:
@@ -34,8 +37,8 @@ class Loader:
     def __init__(self, driver: Driver, reclaim: Callable[[], object], graph_captures: int) -> None:
         self._driver, self.reclaim, self.graph_captures = driver, reclaim, graph_captures
         self.images = Images()
-        #: The threads whose launch has passed the hook, and has not yet returned.
-        self.launching: set[int] = set()
+        #: For each thread, whether its launch has passed the hook and has not yet returned.
+        self.launching: dict[int, c_uint64] = {}
         #: What to do with the launches of the self-tests' threads.
         self.intercepted: dict[int, Callable[[LaunchCall], None]] = {}
 
@@ -81,8 +84,12 @@ class Loader:
         finally:
             self.intercepted.pop(thread, None)
 
+    def new_flag(self, thread: int) -> c_uint64:
+        flag = self.launching[thread] = _flags.setdefault(thread, c_uint64())
+        return flag
+
     def await_launches(self) -> bool:
-        return wait_until(lambda: not self.launching)
+        return wait_until(lambda: not any(flag.value for flag in list(self.launching.values())))
 
     def _intercept(self, handler: Callable[[LaunchCall], None]) -> None:
         kept: list[LaunchCall] = []

@@ -1,7 +1,7 @@
-"""The callbacks of CUPTI's activity API, as machine code.
+"""CUPTI's callbacks, as machine code.
 
-CUPTI calls them with its locks held. In Python they would need the GIL, whose holder may be
-waiting for those locks.
+It calls those of its activity API with its locks held. In Python they would need the GIL, whose
+holder may be waiting for those locks. `dispatch` only saves time: see `cupti.skip_exit`.
 """
 
 import ctypes
@@ -18,6 +18,33 @@ declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @clock_gettime(i32, ptr)
 @finished = global i64 0
+
+define void @dispatch(ptr %python, i32 %domain, i32 %call, ptr %data) {{
+  %slot_field = getelementptr i64, ptr %data, i64 7
+  %slot = load ptr, ptr %slot_field
+  %site = load i32, ptr %data
+  %is_entry = icmp eq i32 %site, 0
+  br i1 %is_entry, label %entering, label %leaving
+entering:
+  store ptr null, ptr %slot
+  br label %report
+leaving:
+  %flag = load ptr, ptr %slot
+  %is_wanted = icmp eq ptr %flag, null
+  br i1 %is_wanted, label %report, label %check
+check:
+  %status_field = getelementptr i64, ptr %data, i64 3
+  %status_address = load ptr, ptr %status_field
+  %status = load i32, ptr %status_address
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %report, label %quiet
+quiet:
+  store atomic i64 0, ptr %flag release, align 8
+  ret void
+report:
+  call void %python(i32 %call, ptr %data)
+  ret void
+}}
 
 define void @request(ptr %buffer, ptr %size, ptr %most_records) {{
   %block = call ptr @calloc(i64 {_BUFFER_BYTES + 16}, i64 1)
@@ -70,12 +97,12 @@ define i64 @now() {{
 
 
 class Callbacks:
-    """`request`, `complete` and `now` are function pointers that last as long as the process."""
+    """The public attributes are function pointers that last as long as the process."""
 
     def __init__(self) -> None:
         address = compile_llvm(_SOURCE)
-        self.request, self.complete, self.now = map(
-            ctypes.c_void_p, map(address, ("request", "complete", "now"))
+        self.dispatch, self.request, self.complete, self.now = map(
+            ctypes.c_void_p, map(address, ("dispatch", "request", "complete", "now"))
         )
         self._take = ctypes.CFUNCTYPE(ctypes.c_uint64)(address("take"))
         self._release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("release"))

@@ -16,7 +16,6 @@ from neutrino_lab.engine.cuda.graphs.nodes import KernelNode, Words
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.errors import InstrumentError
 
-UNKNOWN = "The nodes of its CUDA graph were not found in this driver. Please report its version."
 _GRAPH_BYTES, _NODE_BYTES = 512, 1792
 _MOST_NODES, _MOST_ARGUMENT_BYTES = 1 << 22, 1 << 15
 #: The size of a node's arguments, and their address.
@@ -34,20 +33,23 @@ class GraphLayout:
             def link(owner: int, size: int, target: int) -> set[int]:
                 return {at for at in range(0, size, 8) if memory.follow(owner, (at,)) == target}
 
-            self._first = _first(link(graph, _GRAPH_BYTES, made[0]))
+            self._first = _first(link(graph, _GRAPH_BYTES, made[0]), "first node")
             pairs = zip(made, (*made[1:], 0), strict=True)
-            self._next = _first(set.intersection(*(link(a, _NODE_BYTES, b) for a, b in pairs)))
-            own = list(self.nodes(memory, executable))
-            links = [link(a, _NODE_BYTES, b) for a, b in zip(own, made, strict=False)]
-            self._source = _first(set.intersection(*links) if len(own) == len(made) else set())
-            self._arguments = _find_arguments(driver, memory, executable, made[1], own[1], kernel)
+            links = (link(node, _NODE_BYTES, following) for node, following in pairs)
+            self._next = _first(set.intersection(*links), "next node")
+            owns = list(self.nodes(memory, executable))
+            links = ({at for own in owns for at in link(own, _NODE_BYTES, node)} for node in made)
+            self._source = _first(set.intersection(*links), "source node")
+            own = next(each for each in owns if self.source(memory, each) == made[1])
+            self._arguments = _find_arguments(driver, memory, executable, made[1], own, kernel)
 
             def switched(is_on: bool) -> bytes:
                 driver.raw("cuGraphNodeSetEnabled", executable, made[1], is_on)
-                return memory.read(own[1], _NODE_BYTES)
+                return memory.read(own, _NODE_BYTES)
 
             states = zip(*map(switched, (True, False, True)), strict=True)
-            self._disabled = _first({at for at, seen in enumerate(states) if seen == (0, 1, 0)})
+            flags = {at for at, seen in enumerate(states) if seen == (0, 1, 0)}
+            self._disabled = _first(flags, "switch")
 
     def nodes(self, memory: ProcessMemory, executable: int) -> Iterator[int]:
         node = memory.follow(executable, (self._first,))
@@ -56,7 +58,7 @@ class GraphLayout:
                 return
             yield node
             node = memory.follow(node, (self._next,))
-        raise InstrumentError(UNKNOWN)
+        raise unknown("last node")
 
     def source(self, memory: ProcessMemory, node: int) -> int:
         """The node that it was made from, for as long as that graph exists."""
@@ -70,9 +72,16 @@ class GraphLayout:
         return _arguments_at(memory, node + self._arguments)
 
 
-def _first(offsets: set[int]) -> int:
+def unknown(part: str) -> InstrumentError:
+    return InstrumentError(
+        f"Its CUDA graph cannot be read in this driver (no {part} was found). Please report its "
+        "version."
+    )
+
+
+def _first(offsets: set[int], part: str) -> int:
     if not offsets:
-        raise InstrumentError(UNKNOWN)
+        raise unknown(part)
     return min(offsets)
 
 
@@ -119,7 +128,7 @@ def _find_arguments(
             for at, data in candidates
             if len(data) < size + 64 and [data[a : a + n] for a, n in parameters] == expected
         }
-    return _first(found)
+    return _first(found, "argument")
 
 
 def _arguments_at(memory: ProcessMemory, address: int) -> bytes:

@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from neutrino_lab.engine.cuda.driver import Driver
 from neutrino_lab.engine.cuda.graphs import nodes
-from neutrino_lab.engine.cuda.graphs.layout import UNKNOWN, GraphLayout
+from neutrino_lab.engine.cuda.graphs.layout import GraphLayout, unknown
 from neutrino_lab.engine.cuda.graphs.nodes import Action, KernelNode, Kind, Words
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.errors import InstrumentError
@@ -58,11 +58,11 @@ class Recording:
             if node := sources.get(self._layout.source(memory, own)):
                 # The driver has split it, and we could not follow its changes.
                 if node.own:
-                    raise InstrumentError(UNKNOWN)
+                    raise unknown("single counterpart of a node")
                 node.own = own
         for node in sources.values():
             if not node.own:
-                raise InstrumentError(UNKNOWN)
+                raise unknown("counterpart of a node")
             if nodes.kind_of(driver, node.own) != node.kind:
                 node.lowered = self._lowered(memory, node)
 
@@ -116,7 +116,7 @@ class Recording:
             if data := self._layout.arguments(memory, node.own):
                 whole = memoryview(data + bytes(-len(data) % 8)).cast("Q")
                 return (kernel.function, *kernel.shape, *whole)
-        raise InstrumentError(UNKNOWN)
+        raise unknown("kernel for a copy")
 
 
 def _moved(node: Node, lowered: Words) -> Words:

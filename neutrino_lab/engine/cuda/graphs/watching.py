@@ -52,7 +52,7 @@ class Watcher:
             self.is_captured(LaunchCall(number, data[2]))
 
     def _on_instantiate(self, number: int, data: CallData) -> None:
-        is_exit, _, arguments, _, context, _ = data
+        is_exit, _, arguments, _, context, _, _ = data
         if not is_exit or cupti.status(data) or get_ident() in self._driver.users:
             return
         result, graph = calls.words(arguments, 2)
