@@ -103,7 +103,7 @@ def _count(
     counts: Integers,
     hits: NDArray[np.bool_],
 ) -> None:
-    bounds, cycles, shifts, pattern, patterns, starts, steps = packed
+    bounds, cycles, zones, shifts, pattern, patterns, starts, steps = packed
     first_time, end_time, time_bits, low, high, first_offset, bits, frequency = window
     # Within the region from `floor` to `ceiling`, an address plus `fold` is its place in the grid.
     floor = ceiling = fold = 0
@@ -112,9 +112,13 @@ def _count(
         if frequency:
             earliest = int((first_time - started[warp] - 1) * frequency) - 1
             latest = int((end_time - started[warp] + 1) * frequency) + 1
-        for event in range(bounds[warp], bounds[warp + 1] if kept_warps[warp] else 0):
+        event, end = bounds[warp] - 1, bounds[warp + 1] if kept_warps[warp] else 0
+        while (event := event + 1) < end:
             time = np.int64(cycles[event])
             if time < earliest or time >= latest:
+                zone = event >> column.ZONE_BITS
+                if zones[zone, 1] < earliest or zones[zone, 0] >= latest:
+                    event |= (1 << column.ZONE_BITS) - 1
                 continue
             which, shift = pattern[event], shifts[event]
             lowest = patterns[which, column.LOWEST] + shift

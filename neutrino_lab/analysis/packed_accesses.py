@@ -18,6 +18,8 @@ PIECE_BYTES = 16
 #: The columns of `Packed.patterns`. UNKNOWN counts the copies with no shape, and so no runs.
 FIRST_RUN, END_RUN, LOWEST, HIGHEST, LANES, SITE, KIND, UNKNOWN, NARROWEST, WIDEST = range(10)
 
+ZONE_BITS = 5
+
 _REMEMBERED_SITES = 256
 _REMEMBERED_PAGES = 1 << 14
 _INT32 = 1 << 31
@@ -27,10 +29,12 @@ class Packed(NamedTuple):
     """The events of the batch's warp `w` lie from `bounds[w]` to `bounds[w + 1]`.
 
     A run starts at its `starts` plus the event's `shifts`, and has a stride and a count in `steps`.
+    `zones` has the least and the greatest cycles of each `1 << ZONE_BITS` events.
     """
 
     bounds: Integers
     cycles: NDArray[Any]
+    zones: NDArray[Any]
     shifts: NDArray[np.int32]
     pattern: NDArray[np.int32]
     patterns: Integers
@@ -54,9 +58,19 @@ def pack(batch: Batch, fields: AccessFields) -> Packed:
     bounds = np.r_[0, batch.warps.event_count.cumsum()]
     masks = batch.mask.view(np.int64)
     shifts, pattern, examples = _match(addresses, sizes, masks, *traits)
-    return Packed(
-        bounds, cycles, shifts, pattern, *_describe(examples, addresses, sizes, masks, *traits)
-    )
+    runs = _describe(examples, addresses, sizes, masks, *traits)
+    return Packed(bounds, cycles, _zones(cycles), shifts, pattern, *runs)
+
+
+@compiled
+def _zones(cycles: NDArray[Any]) -> NDArray[Any]:
+    zones = np.empty(((len(cycles) >> ZONE_BITS) + 1, 2), cycles.dtype)
+    for first in range(0, len(cycles), 1 << ZONE_BITS):
+        least = greatest = cycles[first]
+        for event in range(first, min(first + (1 << ZONE_BITS), len(cycles))):
+            least, greatest = min(least, cycles[event]), max(greatest, cycles[event])
+        zones[first >> ZONE_BITS, 0], zones[first >> ZONE_BITS, 1] = least, greatest
+    return zones
 
 
 @compiled
@@ -164,7 +178,7 @@ def distinct(values: Integers) -> Integers:
 @compiled
 def _list_pages(packed: Packed, bits: int, pages: Integers) -> int:
     """Writes as many as there is room for, with few repeats, and returns how many there are."""
-    _, _, shifts, pattern, patterns, starts, steps = packed
+    _, _, _, shifts, pattern, patterns, starts, steps = packed
     seen, count = np.full(_REMEMBERED_PAGES, np.iinfo(np.int64).min), 0
     for event in range(len(shifts)):
         for run in range(patterns[pattern[event], FIRST_RUN], patterns[pattern[event], END_RUN]):

@@ -1,7 +1,5 @@
 // Bokeh figures. These files are joined into one script, after which comes widget.js or report.js.
 
-const MAX_ENLARGED_PIXELS = 2 ** 24;
-
 // One BokehJS for the page, kept off window.Bokeh, which may be the user's and of another version.
 const libraries = (globalThis[Symbol.for("neutrino_lab.bokeh")] ??= new Map());
 
@@ -64,16 +62,19 @@ function blendCellEdges(context) {
     cells * Math.max(Math.round(Math.abs(pixels * devicePixelRatio) / cells), 1);
   context.drawImage = (image, ...box) => {
     const [width, height] = [size(image.width, box[2]), size(image.height, box[3])];
-    // Just after a zoom, the old image can be far larger than the screen.
-    if (box.length !== 4 || !(width * height < MAX_ENLARGED_PIXELS)) return draw(image, ...box);
     const isFine = Math.abs(box[2]) < image.width || Math.abs(box[3]) < image.height;
-    Object.assign(enlarged, { width, height });
-    const scratch = Object.assign(enlarged.getContext("2d"), { imageSmoothingEnabled: false });
-    scratch.drawImage(image, 0, 0, width, height);
+    // Just after a zoom, the old image can be far larger than the screen.
+    const isHuge = !(width * height < 2 * context.canvas.width * context.canvas.height);
+    if (box.length !== 4 || (isHuge && !isFine)) return draw(image, ...box);
+    if (!isHuge) {
+      Object.assign(enlarged, { width, height });
+      const scratch = Object.assign(enlarged.getContext("2d"), { imageSmoothingEnabled: false });
+      scratch.drawImage(image, 0, 0, width, height);
+    }
     context.save();
     context.imageSmoothingEnabled = true;
     context.imageSmoothingQuality = isFine ? "high" : "low";
-    draw(enlarged, ...box);
+    draw(isHuge ? image : enlarged, ...box);
     context.restore();
   };
 }
