@@ -147,7 +147,7 @@ def _count(
                     room = min(((y + 1) << bits) - fold, ceiling, high) - address
                     here = left
                     if stride * (left - 1) >= room:
-                        here = 1 if stride >= room else (room + stride - 1) // stride
+                        here = np.int64(1) if stride >= room else (room + stride - 1) // stride
                     counts[y, x] += here
                     if len(hits):
                         hits[event] = True

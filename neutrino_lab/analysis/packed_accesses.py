@@ -172,7 +172,8 @@ def touched_pages(packed: Packed, page_bytes: int) -> Integers:
 def distinct(values: Integers) -> Integers:
     # np.unique hashes, which takes several times as long on values that are nearly in order.
     values = np.sort(values)
-    return values[np.r_[True, values[1:] != values[:-1]][: len(values)]]
+    is_first: NDArray[np.bool_] = np.r_[True, values[1:] != values[:-1]]
+    return values[is_first[: len(values)]]
 
 
 @compiled
@@ -183,7 +184,7 @@ def _list_pages(packed: Packed, bits: int, pages: Integers) -> int:
     for event in range(len(shifts)):
         for run in range(patterns[pattern[event], FIRST_RUN], patterns[pattern[event], END_RUN]):
             address, stride = starts[run] + shifts[event], np.int64(steps[run, 0])
-            last, stride = address + stride * (steps[run, 1] - 1), max(stride, 1 << bits)
+            last, stride = address + stride * (steps[run, 1] - 1), max(stride, np.int64(1 << bits))
             while True:
                 page = min(address, last) >> bits
                 slot = (page ^ page >> 13) & (_REMEMBERED_PAGES - 1)

@@ -51,7 +51,7 @@ def warp_spans(launch: Launch, block: int = 0) -> pd.DataFrame:
 
     types = dict.fromkeys(("warp", "kind", "start", "end", "site"), "int64") | {"completed": "bool"}
     frame = pd.DataFrame(map(vars, lives + pairing.spans), columns=list(types))
-    frame = frame.astype(types | {"kind": pd.CategoricalDtype(SPAN_KINDS)})
+    frame = frame.astype(types | {"kind": pd.CategoricalDtype(list(SPAN_KINDS))})
     frame = frame.sort_values(["warp", "start"], kind="stable", ignore_index=True)
     frame.attrs.update(sampling_attributes(launch))
     return frame

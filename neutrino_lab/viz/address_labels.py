@@ -26,8 +26,8 @@ class Band:
 
 
 def tensor_bands(launch: Launch, axis: AddressAxis) -> list[Band]:
-    table, bands = launch.tensors, {}
-    spans = table[["start", "stop"]].to_numpy(np.int64)
+    bands: dict[tuple[int, int], Band] = {}
+    spans = launch.tensors[["start", "stop"]].to_numpy(np.int64)
     for tensor, (start, stop) in zip(
         launch.info.address_space.tensors, spans.tolist(), strict=True
     ):

@@ -3,12 +3,16 @@
 import json
 from typing import Any
 
+import bokeh.models
+import bokeh.plotting
 import numpy as np
-from bokeh import models
-from bokeh.plotting import figure
 
 from neutrino_lab.viz import palettes
 from neutrino_lab.viz.chart import GREY, Axis, Boxes, Chart, Image, Lines, Mark, Names
+
+# Bokeh's type stubs lack several of its models and options.
+models: Any = bokeh.models
+_figure: Any = bokeh.plotting.figure
 
 NUMBERS = "0,0.[000]"
 _CLEAR = "#00000000"
@@ -27,10 +31,16 @@ class BokehFigure:
         box, wheel = models.BoxZoomTool(), models.WheelZoomTool(modifiers={"ctrl": True})
         tools = [box, models.PanTool(), wheel, models.ResetTool(), models.SaveTool()]
         kinds = ["log" if axis.is_log else "linear" for axis in (chart.x, chart.y)]
-        self.model: Any = figure(
-            **{"x_range": ranges[0], "y_range": ranges[1], "title": stamp or None},
-            **{"x_axis_type": kinds[0], "y_axis_type": kinds[1], "tools": tools},
-            **{"height": height, "sizing_mode": "stretch_width", "toolbar_location": "above"},
+        self.model = _figure(
+            x_range=ranges[0],
+            y_range=ranges[1],
+            title=stamp or None,
+            x_axis_type=kinds[0],
+            y_axis_type=kinds[1],
+            tools=tools,
+            height=height,
+            sizing_mode="stretch_width",
+            toolbar_location="above",
             stylesheets=[":host { outline: none !important; }"],
             tags=[{"x": chart.x.unit, "y": chart.y.unit}],
         )

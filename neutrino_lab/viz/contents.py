@@ -40,6 +40,10 @@ class Contents:
         """Whether to read all its records for a figure on the side."""
         return self.is_thorough or self.of(event_count) <= MANY_EVENTS
 
+    @property
+    def latest_dmat(self) -> DmatView | None:
+        return next(reversed(self._dmats.values()), None)
+
     def of(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(launch, *arguments)`, computed once."""
         if (key := (function, *arguments)) not in self._kept:

@@ -114,8 +114,8 @@ class DmatView(View):
         if (nearest := raster.nearest(place, cell_pixels)) is None:
             return None
         (row, column), count = nearest, int(raster.counts[nearest])
-        cell = (range(s[i], s[i] + s.step) for s, i in ((times, column), (offsets, row)))
-        record = next(self._plane.each_records(*cell, most_events=1)).iloc[0]
+        when, where = (range(s[i], s[i] + s.step) for s, i in ((times, column), (offsets, row)))
+        record = next(self._plane.each_records(when, where, most_events=1)).iloc[0]
         address, block = int(record[fields.address]), int(record["grid"])
         name = hex(address) if fields.is_shared else address_names(launch, [address])[0]
         size = binary_size(int(record[fields.size])) if fields.size else ""

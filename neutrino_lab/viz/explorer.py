@@ -50,10 +50,10 @@ class Explorer:
     ) -> None:
         self._trace = as_trace(trace)
         self._index = None if launch is None else list(self._trace).index(self._trace[launch])
-        others = [] if baseline is None else as_trace(baseline, "the baseline")
+        others = Trace() if baseline is None else as_trace(baseline, "the baseline")
         self._baselines = [each for each in others if each.maps]
         if baseline is not None and not self._baselines:
-            raise TraceError(f"The baseline has nothing to compare. {as_trace(baseline).summary()}")
+            raise TraceError(f"The baseline has nothing to compare. {others.summary()}")
         self._widget: Any = None
 
     def navigator(self) -> Navigator:
@@ -76,7 +76,7 @@ class Explorer:
         return "\n\n".join(filter(None, sections))
 
     def _ipython_display_(self) -> None:
-        shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+        shell: Any = get_ipython()
         if not hasattr(shell, "kernel"):
             print(self)
             return
@@ -89,7 +89,8 @@ class Explorer:
         for still in stills:
             _publish(still)
         if navigator.overview.groups:
-            self._widget = widget = ExplorerWidget(navigator, len(stills))
+            widget: Any = ExplorerWidget(navigator, len(stills))
+            self._widget = widget
             _widgets.add(widget)
             _when_cell_runs_again(shell, widget.close)
             _publish(widget._repr_mimebundle_()[0] | {"text/plain": _WITHOUT_KERNEL})

@@ -30,7 +30,7 @@ def holoviews_plot(views: Sequence[View]) -> Any:
 
 def current_window(view: View, plot: Any) -> Window:
     streams = plot.streams if isinstance(plot, hv.DynamicMap) else ()
-    zoom = next((s.contents for s in streams if isinstance(s, hv.streams.RangeXY)), {})
+    zoom: Any = next((s.contents for s in streams if isinstance(s, hv.streams.RangeXY)), {})
     return _window(view, **zoom)
 
 
@@ -56,9 +56,16 @@ def _plot(chart: Chart, height: int, title: str) -> Any:
     legend = {} if len(elements) == 1 else {"legend_position": "bottom"}
     ticks = chart.image.log_ticks if chart.image and chart.image.is_log else None
     return plot.opts(
-        **{"title": title, "responsive": True, "height": height, "toolbar": "above"},
-        **{"xlim": chart.x.limits, "ylim": chart.y.limits, "show_grid": chart.image is None},
-        **{"logx": chart.x.is_log, "logy": chart.y.is_log, "fontsize": {"title": "11px"}},
+        title=title,
+        responsive=True,
+        height=height,
+        toolbar="above",
+        xlim=chart.x.limits,
+        ylim=chart.y.limits,
+        show_grid=chart.image is None,
+        logx=chart.x.is_log,
+        logy=chart.y.is_log,
+        fontsize={"title": "11px"},
         # HoloViews keeps options for good, so they must not refer to the launch.
         hooks=[partial(_style, chart.x, chart.y, ticks)],
         active_tools=["box_zoom"],
@@ -72,7 +79,10 @@ def _element(mark: Mark, kdims: list[Any]) -> Any:
         value = hv.Dimension(mark.name, label=mark.label or mark.name)
         image = hv.Image(mark.values[::-1].astype(float), kdims, [value], bounds=mark.bounds)
         return image.opts(
-            **{"clim": mark.limits, "cmap": palettes.LIGHT, "colorbar": True, "tools": ["hover"]},
+            clim=mark.limits,
+            cmap=palettes.LIGHT,
+            colorbar=True,
+            tools=["hover"],
             cnorm="log" if mark.is_log else "linear",
             clipping_colors={"min": "transparent"},
             colorbar_opts={"width": 10},

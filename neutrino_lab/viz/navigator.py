@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import pandas as pd
+
 from neutrino_lab.analysis.stream_spans import stream_spans
-from neutrino_lab.errors import NeutrinoError
+from neutrino_lab.errors import NeutrinoError, TraceError
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.trace.clocks import global_timer, sm_clock
 from neutrino_lab.viz import tabs
@@ -78,6 +80,15 @@ class Navigator:
     def page(self, tab: str | None = None) -> Page:
         return tabs.fill(self.tabs()[tab or self.tab()], self.contents, self.choices)
 
+    def selection(self) -> pd.DataFrame:
+        """The records in the window of the chosen launch's latest DMAT."""
+        contents = self.contents
+        if not contents.access_maps:
+            raise TraceError("The explorer's launch has no DMAT. Run it with -p dmat.")
+        return (
+            contents.latest_dmat or contents.dmat(contents.access_maps[0], "cycles")
+        ).selection()
+
     def streams(self) -> Page:
         spans, page = stream_spans(Trace(self._all_launches)), Page()
         if spans["position"].nunique() > 1:
@@ -92,7 +103,7 @@ class Navigator:
         try:
             return self.contents.findings()
         except NeutrinoError as error:
-            return Note(str(error), is_problem=True)
+            return Note(str(error), "remark")
 
     def launch_html(self, is_live: bool = False) -> str:
         """The chosen launch's name, resources, origin and findings."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from neutrino_lab.trace import Launch, Trace
-from neutrino_lab.trace.overview import counted, kernel_names, losses, status
+from neutrino_lab.trace.overview import abridged, counted, kernel_names, losses, status
 from neutrino_lab.viz.launch_facts import duration, duration_text, kernel_label, shape
 from neutrino_lab.viz.markup import aligned, bar, inert, tag, worded
 from neutrino_lab.viz.table import Note
@@ -22,12 +22,14 @@ _MAX_NAME, _MAX_REMARK = 160, 1000
 class Group:
     """Launches of one variant of a kernel that fared alike, the longest first.
 
-    `indices` are theirs in the trace, if they have maps. `variant` tells it from its namesakes.
+    `indices` are theirs in the trace, if they have maps. `remarks` say what is missing, and the
+    remedy. `variant` tells it from its namesakes.
     """
 
     launches: list[Launch]
     indices: list[int]
     time: float
+    remarks: list[str]
     variant: str = ""
     findings: list[str] = field(default_factory=list)
 
@@ -37,11 +39,19 @@ class Overview:
         kernels = [launch for launch in trace.all_launches if launch.info.activity == "kernel"]
         probed = [launch for launch in kernels if launch.info.status == "probed"]
         self._headline = _headline(trace, kernels, probed)
-        self._notes = list(dict.fromkeys(trace.notes))
+        self._notes = abridged([shortened(x, _MAX_REMARK) for x in dict.fromkeys(trace.notes)])
         # Without a reason, a filtered launch is one that the user chose to leave out by name.
         is_listed = [x.info.status != "filtered" or bool(x.info.reason) for x in kernels]
         listed = [launch for launch, keep in zip(kernels, is_listed, strict=True) if keep]
         self.groups = _groups(listed, {launch: index for index, launch in enumerate(probed)})
+        # As under -p none, where it would repeat in every row.
+        if (
+            len({(x.info.status, x.info.reason) for x in listed}) == 1
+            and listed[0].info.status == "filtered"
+        ):
+            self._headline = [counted(len(listed), "launch", "launches"), listed[0].info.reason]
+            for group in self.groups:
+                group.remarks.clear()
         if listed and len(listed) < len(kernels):
             others = (launch for launch, keep in zip(kernels, is_listed, strict=True) if not keep)
             self._notes.append(f"Filtered out: {kernel_names(others)}.")
@@ -65,7 +75,7 @@ class Overview:
         heading, *rows = aligned([_HEADINGS, *table], str.ljust)
         lines = [" · ".join(self._headline), *[heading.rstrip()] * bool(groups)]
         for group, row in zip(groups, rows, strict=True):
-            below = filter(None, [group.variant, *_remarks(group), *group.findings])
+            below = filter(None, [group.variant, *group.remarks, *group.findings])
             lines += [row.rstrip(), *(f"    {text}" for text in below)]
         return "\n".join(lines + notes)
 
@@ -101,9 +111,12 @@ def _groups(launches: Sequence[Launch], indices: dict[Launch, int]) -> list[Grou
         fate = info.status, info.reason, info.sample
         members[info.kernel, info.variant, info.grid_dim, info.block_dim, fate].append(launch)
     groups = [
-        Group(each, [indices[x] for x in each if x.maps], sum(map(duration, each)))
+        Group(each, [indices[x] for x in each if x.maps], sum(map(duration, each)), losses(each))
         for each in members.values()
     ]
+    for group in groups:
+        if reason := group.launches[0].info.reason:
+            group.remarks.insert(0, shortened(reason, _MAX_REMARK))
     namesakes = defaultdict(list)
     for group in groups:
         if group.launches[0].info.variant:
@@ -131,12 +144,6 @@ def _cells(group: Group) -> tuple[str, ...]:
     return kernel_label(first, _MAX_NAME), f"{len(group.launches):,}", *shapes, time, fate
 
 
-def _remarks(group: Group) -> list[str]:
-    """What is missing, and the remedy."""
-    reason = shortened(group.launches[0].info.reason, _MAX_REMARK)
-    return [reason] * (reason not in ("", "It was only timed.")) + losses(group.launches)
-
-
 def _group_html(group: Group, share: float, pickable: set[int]) -> str:
     name, count, grid, block, time, fate = _cells(group)
     first = group.launches[0]
@@ -152,7 +159,7 @@ def _group_html(group: Group, share: float, pickable: set[int]) -> str:
         tag("td", time, css="neutrino-bar", style=bar(share), data_sort=group.time),
         tag("td", fate, data_sort=fate),
     ]
-    below = [("neutrino-remark", inert(text)) for text in _remarks(group)]
+    below = [("neutrino-remark", inert(text)) for text in group.remarks]
     below += [("neutrino-lead", worded(text)) for text in group.findings]
     rows = (tag("tr", tag("td", html, css=css, colspan=len(cells))) for css, html in below)
     index = next(iter(group.indices), None)

@@ -33,7 +33,7 @@ class Page:
         try:
             yield
         except NeutrinoError as error:
-            if (note := Note(str(error), is_problem=True)) not in self.parts:
+            if (note := Note(str(error), "remark")) not in self.parts:
                 self.parts.append(note)
 
     @property

@@ -77,7 +77,7 @@ def _streams(trace: Trace) -> Process:
     spans = stream_spans(trace).rename(columns={"start_us": "start", "end_us": "end"})
     spans = spans.sort_values(["stream", "depth"], kind="stable")
     suffix = spans["kind"].map({"range": " ranges", "gap": " held up by the profiler"}).fillna("")
-    args = [
+    args: Any = [
         {} if kind in ("range", "gap") else _arguments(trace.all_launches[position])
         for kind, position in zip(spans["kind"], spans["position"], strict=True)
     ]

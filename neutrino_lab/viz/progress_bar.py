@@ -34,7 +34,7 @@ def reporting(show: Callable[[float], None]) -> Iterator[None]:
 @contextmanager
 def progress_bar() -> Iterator[None]:
     """In the running cell's output, or on a terminal. It leaves nothing behind."""
-    shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     if not hasattr(shell, "kernel"):
         style = {"bar_format": "{desc} {bar:30} {percentage:.0f}%", "leave": False}
         is_silent = not (sys.stderr and sys.stderr.isatty())

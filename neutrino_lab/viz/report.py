@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -94,18 +95,28 @@ def _pages(navigator: Navigator, index: int, detail: int, compares: bool) -> Ite
             page = navigator.page()
             if any(view.is_dynamic for view in page.views):
                 resolution = f"{detail}× the resolution of a {_WIDTH:,}-pixel page"
-                page.add(Note(f"Images are fixed, at up to {resolution}."))
+                page.add(Note(f"Zooming shows images at up to {resolution}."))
             html, figures = navigator.body_html(page, False, names), _figures(page, detail)
-            place = {"data_launch": index, "data_tab": name, "data_time": time}
+            place: dict[str, Any] = {"data_launch": index, "data_tab": name, "data_time": time}
             yield tag("article", html, css="neutrino", data_figures=figures, **place)
             if not page.has_time:
                 break
 
 
 def _figures(page: Page, detail: int) -> str:
+    """With the patches that turn an image into a finer one for zooming, and back."""
     from neutrino_lab.viz.sheet import Sheet
 
-    description: Any = Sheet(page.views, page.widths(_WIDTH), {}, detail).description()
+    sheet = Sheet(page.views, page.widths(_WIDTH), {})
+    description = sheet.description()
+    for index, (figure, coarse) in enumerate(
+        zip(description["figures"], sheet.first_windows, strict=True)
+    ):
+        fine = replace(coarse, width=coarse.width * detail, height=coarse.height * detail)
+        figure["has_details"] = False
+        for name, window in {"fine": fine, "coarse": coarse}.items() if detail > 1 else ():
+            patch, buffers = sheet.move(index, window)
+            figure[name] = patch | {"buffers": [base64.b64encode(b).decode() for b in buffers]}
     return _packed(json.dumps(description).encode())
 
 

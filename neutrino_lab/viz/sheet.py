@@ -18,16 +18,16 @@ _LEFT_BORDER, _NAMED_LEFT_BORDER, _RIGHT_BORDER = 68, 112, 84
 
 
 class Sheet:
-    """Shared axes open on their `zooms`. Images are drawn `detail` times finer than the screen."""
+    """Shared axes open on their `zooms`."""
 
     def __init__(
         self,
         views: Sequence[View],
         widths: Sequence[int],
         zooms: Mapping[str, Interval],
-        detail: float = 1,
     ) -> None:
         self.views = views
+        self.first_windows: list[Window] = []
         self._document = Document()
         self._figures: list[BokehFigure] = []
         axes = [axis for view in views for axis in (view.x, view.y)]
@@ -36,8 +36,8 @@ class Sheet:
         for view, width in zip(views, widths, strict=True):
             x, y = (shared[a.name] if a.is_shared else _range([a], {}) for a in (view.x, view.y))
             window = replace(view.whole(width), x=(x.start, x.end), y=(y.start, y.end))
-            size = {"width": round(window.width * detail), "height": round(window.height * detail)}
-            charts.append(chart := view.chart(replace(window, **size)))
+            self.first_windows.append(window)
+            charts.append(chart := view.chart(window))
             self._figures.append(BokehFigure(chart, view.height, (x, y), view.stamp))
         for chart, figure in zip(charts, self._figures, strict=True):
             # Pictures on one time base line up, so that they can be read from top to bottom.
@@ -86,11 +86,11 @@ class Sheet:
             self._changes.append(change)
 
 
-def _range(axes: Sequence[Axis], zooms: Mapping[str, Interval]) -> Range1d:
+def _range(axes: Sequence[Axis], zooms: Mapping[str, Interval]) -> Any:
     low, high = min(axis.limits[0] for axis in axes), max(axis.limits[1] for axis in axes)
     start, end = zooms.get(axes[0].name, (low, high))
     if not max(start, low) < min(end, high):
         start, end = low, high
-    span = Range1d(max(start, low), min(end, high), reset_start=low, reset_end=high)
+    span = Range1d(start=max(start, low), end=min(end, high), reset_start=low, reset_end=high)
     span.update(bounds=(low, high), min_interval=axes[0].finest)
     return span

@@ -1,7 +1,6 @@
 """Two launches on shared axes, and what differs between them."""
 
 from dataclasses import replace
-from numbers import Real
 
 import pandas as pd
 
@@ -64,7 +63,7 @@ def changes_table(before: Launch, after: Launch) -> Table:
     for name in frame.columns.drop(["run", "speedup", "launches"], errors="ignore"):
         old, new = frame[name].tolist()
         if name in _NAMES or _shown(old) != _shown(new):
-            are_amounts = isinstance(old, Real) and isinstance(new, Real) and old > 0
+            are_amounts = isinstance(old, int | float) and isinstance(new, int | float) and old > 0
             change = f"{new / old - 1:+.1%}".replace("-", "−") if are_amounts else ""
             label = _NAMES.get(
                 name, name if name in dict(_settings(after)) else name.replace("_", " ")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 from pygments.lexers import get_lexer_by_name
@@ -92,10 +93,10 @@ class Listing:
         return with_caveats(caption, self.launch, worst)
 
     def _columns(self) -> list[tuple[SiteFigure, "pd.Series[float]"]]:
-        line_of = {site: line for line, sites in self.sites.items() for site in sites}
+        line_of: Any = {site: line for line, sites in self.sites.items() for site in sites}
         columns = []
         for figure in self.figures:
-            values = figure.amounts.astype(float).groupby(line_of).sum()
+            values: Any = figure.amounts.astype(float).groupby(line_of).sum()
             if figure.per is not None:
                 values = values / figure.per.astype(float).groupby(line_of).sum()
             if len(values := values[values.abs() > 0].rename(int)):

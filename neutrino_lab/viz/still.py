@@ -85,7 +85,7 @@ def _draw(view: View, window: Window, axes: Axes) -> None:
         _style_axis(axis, drawn, rule)
     axes.set(xlim=window.x, ylim=window.y)
     if axes.get_legend_handles_labels()[0]:
-        place = {"loc": "upper left", "bbox_to_anchor": (0, -42 / window.height)}
+        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, -42 / window.height)}
         axes.legend(ncols=window.width // 95, frameon=False, handlelength=1.2, **place)
 
 
@@ -110,7 +110,7 @@ def _draw_mark(mark: Mark, axes: Axes) -> None:
         dash = "dashed" if mark.is_dashed else "solid"
         axes.add_collection(LineCollection(mark.lines, linewidth=1.2, linestyle=dash, **style))
     elif isinstance(mark, Boxes):
-        outlines = mark.corners[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        outlines: Any = mark.corners[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
         axes.add_collection(PolyCollection(outlines, linewidth=0.5 * mark.is_outlined, **style))
     elif isinstance(mark, Names):
         for (x, y), text in zip(mark.points.tolist(), mark.texts, strict=True):

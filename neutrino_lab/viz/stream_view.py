@@ -96,7 +96,7 @@ def _shortened_gaps(spans: pd.DataFrame) -> tuple[Any, Any]:
     starts, ends = work["start_us"].to_numpy(), work["end_us"].cummax().to_numpy()
     # Only where every stream was idle.
     held_since = np.maximum(work["position"].map(gaps).fillna(np.inf), np.r_[0, ends[:-1]])
-    held = (starts - held_since).to_numpy().clip(0)
+    held = np.asarray(starts - held_since).clip(0)
     kept = _CUT_GAP * (work["end_us"] - work["start_us"]).sum()
     is_long = held > 4 * kept
     starts, cuts = starts[is_long], held[is_long] - kept

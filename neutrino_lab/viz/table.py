@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
-from neutrino_lab.viz.markup import aligned, bar, heading, inert, tag
+from neutrino_lab.viz.markup import aligned, bar, heading, inert, tag, worded
 from neutrino_lab.viz.wording import shortened
 
 _MAX_SOURCE_IN_TEXT = 48
@@ -12,11 +13,14 @@ _MAX_SOURCE_IN_TEXT = 48
 @dataclass(frozen=True)
 class Note:
     sentence: str
-    is_problem: bool = False
+    tone: Literal["note", "remark", "fixed"] = "note"
 
     def html(self) -> str:
-        css = "neutrino-remark" if self.is_problem else "neutrino-note"
-        return tag("p", inert(self.sentence), css=css)
+        return tag(
+            "p",
+            (worded if self.tone == "fixed" else inert)(self.sentence),
+            css=f"neutrino-{self.tone}",
+        )
 
     def text(self) -> str:
         return self.sentence

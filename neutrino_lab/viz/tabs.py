@@ -80,7 +80,11 @@ def compare(page: Page, contents: Contents, choices: Choices, baseline: Contents
             {row.kind: row.message for _, row in c.findings().rows()} for c in (baseline, contents)
         )
         page.add(
-            *(Note(f"No longer found: {before[kind]}") for kind in before if kind not in after)
+            *(
+                Note(f"No longer found: {before[kind]}", "fixed")
+                for kind in before
+                if kind not in after
+            )
         )
     plain, theirs = {"time": time_base(choices)}, tabs_of(baseline)
     for name, tab in tabs_of(contents).items():
@@ -128,10 +132,10 @@ def _roofline(page: Page, contents: Contents, choices: Choices) -> None:
 def _source(page: Page, contents: Contents, choices: Choices) -> None:
     launch, line = contents.launch, choices.get("line")
     figures = contents.of(site_figures) if contents.is_quick else []
-    *files, assembly = [*listings(launch, figures, contents.findings())] or [None]
-    if assembly is None:
+    if not (found := list(listings(launch, figures, contents.findings()))):
         page.add(Note("This trace was saved without its source."))
         return
+    *files, assembly = found
     if not files and not assembly.file and launch.code and launch.code.sites:
         page.add(Note("The kernel has no source here. Build it with -lineinfo to see its lines."))
     page.add(*files)

@@ -80,7 +80,8 @@ def _placed(spans: pd.DataFrame, warps: int) -> tuple[pd.DataFrame, Any]:
     """Add each span's `top` and `bottom`. Also gives the top of each warp, going down from 0."""
     depth, used = np.zeros(len(spans)), np.ones(warps)
     flying = spans[spans["kind"].isin(IN_FLIGHT)]
-    for (warp, _), group in flying.groupby(["warp", "kind"], observed=True):
+    for _, group in flying.groupby(["warp", "kind"], observed=True):
+        warp = int(group["warp"].iloc[0])
         levels = stack(group["start"], group["end"], _MOST_LEVELS)
         depth[group.index] = used[warp] + _LEVEL * (levels + 0.25)
         used[warp] += _LEVEL * (levels.max() + 1)

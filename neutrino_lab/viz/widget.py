@@ -6,6 +6,7 @@ pictures travel as messages, which are never saved. web/widget.js is the other e
 
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import anywidget
@@ -16,7 +17,6 @@ from bokeh.settings import settings
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.viz import palettes
-from neutrino_lab.viz.dmat_view import DmatView
 from neutrino_lab.viz.markup import web_files
 from neutrino_lab.viz.navigator import Navigator
 from neutrino_lab.viz.overview import MANY_ROWS
@@ -49,18 +49,18 @@ class ExplorerWidget(anywidget.AnyWidget):
     def __init__(self, navigator: Navigator, stills: int) -> None:
         self._navigator: Navigator | None = navigator
         self._sessions: dict[str, dict[str, Sheet]] = {}
-        self._dmat: DmatView | None = None
         # JupyterLab delivers messages on a thread of their own, beside the running cell.
         self._lock = threading.RLock()
-        self.last_used = 0.0
+        self.last_used = time.monotonic()
         super().__init__(stills=stills)
         self.on_msg(self._receive)
 
     def selection(self) -> pd.DataFrame:
         with self._lock:
-            if self._dmat is None:
-                raise TraceError("The explorer shows no DMAT. Run with -p dmat, and open Memory.")
-            return self._dmat.selection()
+            navigator = self._navigator
+            if navigator is None or navigator.index is None:
+                raise TraceError("The explorer shows no launch, or its cell has run again.")
+            return navigator.selection()
 
     def close(self) -> None:
         """ipywidgets keeps each widget alive, with its layout, until it is closed."""
@@ -68,7 +68,7 @@ class ExplorerWidget(anywidget.AnyWidget):
             with self._lock:
                 for name in list(self._sessions):
                     self._end(name)
-                self._navigator = self._dmat = None
+                self._navigator = None
             self.layout.close()
         super().close()
 
@@ -83,10 +83,12 @@ class ExplorerWidget(anywidget.AnyWidget):
         except Exception as error:
             # JupyterLab would put this in its log console, where nobody looks.
             text = f"This could not be drawn. {type(error).__name__}: {error}"
-            reply({"type": "error", "text": text})
+            reply({"type": "error", "text": text, "figure": message.get("figure")})
             raise
 
-    def _answers(self, navigator: Navigator, message: Message) -> Any:
+    def _answers(
+        self, navigator: Navigator, message: Message
+    ) -> Iterator[tuple[Message, list[bytes]]]:
         name, kind = message["session"], message["type"]
         if kind != "close":
             self.last_used = time.monotonic()
@@ -111,7 +113,6 @@ class ExplorerWidget(anywidget.AnyWidget):
         if kind in ("open", "choose") and navigator.index is not None:
             navigator.choose(message.get("choices", {}))
             page = navigator.page()
-            self._dmat = next((v for v in page.views if isinstance(v, DmatView)), self._dmat)
             section = self._section(
                 navigator, message, "launch", navigator.body_html(page, True), page
             )
@@ -139,12 +140,10 @@ class ExplorerWidget(anywidget.AnyWidget):
                 detail = view.detail(message["x"], message["y"])
                 return answer | (vars(detail) if detail else {}), []
             x, y = tuple(message["x"]), tuple(message["y"])
-            for axis, zoom, is_whole in zip(
-                (view.x, view.y), (x, y), message["whole"], strict=True
-            ):
+            for axis, span, zoom in zip((view.x, view.y), (x, y), message["zoom"], strict=True):
                 navigator.zooms.pop(axis.name, None)
-                if axis.is_shared and not is_whole:
-                    navigator.zooms[axis.name] = zoom
+                if axis.is_shared and zoom > 1.001:
+                    navigator.zooms[axis.name] = span
             patch, buffers = sheet.move(index, Window(x, y, message["width"], message["height"]))
             return answer | patch, buffers
         return answer, []

@@ -23,9 +23,15 @@ def test_a_report_zooms_and_switches_without_python(browser, tmp_path):
     whole = dmat.state()
     assert whole["total"] == 4032
     dmat.zoom((0.4, 0.6), (0.4, 0.6))
-    dmat.state(lambda state: np.ptp(state["x"]) < np.ptp(whole["x"]) / 4)
+    close = dmat.state(lambda state: state["colour_label"] != whole["colour_label"])
+    assert np.ptp(close["x"]) < np.ptp(whole["x"]) / 4
     rows, columns = np.nonzero(ink := dmat.ink())
     assert np.abs(rows / ink.shape[0] - columns / ink.shape[1]).max() < 0.03
+
+    page.locator(".neutrino-picture").nth(1).get_by_title("Reset").click()
+    dmat.state(lambda state: state["colour_label"] == whole["colour_label"])
+    dmat.zoom((0.4, 0.6), (0.4, 0.6))
+    assert dmat.state(lambda state: state["colour_label"] == close["colour_label"])["total"] == 4032
 
     page.get_by_role("button", name="Global timer").click()
     dmat.state(lambda state: state["x_label"].startswith("Global timer"))

@@ -30,7 +30,7 @@ def text_of(pages):
 def draw_all(pages):
     """In every way that a picture can be drawn."""
     for page in pages.values():
-        assert not any(isinstance(part, Note) and part.is_problem for part in page.parts)
+        assert not any(isinstance(part, Note) and part.tone == "remark" for part in page.parts)
         Sheet(page.views, page.widths(900), {}).description()
         for view in page.views:
             assert hv.render(holoviews_plot([view]), "bokeh").title.text == view.stamp

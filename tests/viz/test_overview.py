@@ -110,3 +110,11 @@ def test_streams_have_their_launches_their_ranges_and_the_gaps_that_we_caused():
         ["stream 7", "range", "backward", 70, 88],
         ["stream 9", "copy", "Memcpy HtoD", 0, 20],
     ]
+
+
+def test_launches_that_were_only_timed_say_so_once():
+    timed = {"status": "filtered", "reason": "It was timed without a probe."}
+    launches = (lab.Launch(dmat_launch([[[]]], kernel=name, **timed).info) for name in "ab")
+    headline, _, *rows = text_of(*launches).splitlines()
+    assert headline == "2 launches · It was timed without a probe."
+    assert [row.split()[-3:] for row in rows] == [["12.5", "µs", "timed"]] * 2

@@ -39,7 +39,7 @@ class Browser:
         return self.sections[section]["figures"][index]["id"]
 
     def zoom(self, x, y, index=0):
-        window = {"x": x, "y": y, "whole": [False, False], "width": 600, "height": 300}
+        window = {"x": x, "y": y, "zoom": [2, 2], "width": 600, "height": 300}
         return self.send("window", figure=self.figure(index), **window)
 
     def point(self, x, y, section="launch"):

@@ -97,16 +97,14 @@ class Latest {
 }
 
 class Figure {
-  // `send` is null where there is no kernel.
   constructor(view, host, hasDetails, send, choose) {
     this.view = view;
     this.model = view.model;
     const figure = this.model.id;
     blendCellEdges(view.canvas_view.primary.ctx);
     view.request_repaint();
-    const ask = send && hasDetails && ((point) => send({ type: "point", figure, ...point }));
+    const ask = hasDetails && ((point) => send({ type: "point", figure, ...point }));
     this.pointer = new Pointer(view, host, ask, choose);
-    if (!send) return;
     this.windows = new Latest((window) => send({ type: "window", figure, ...window }));
     const { x_range, y_range, properties } = this.model;
     for (const { change } of [x_range, y_range, properties.inner_width, properties.inner_height]) {
@@ -126,10 +124,16 @@ class Figure {
       if (properties.inner_width.is_unset || !this.model.inner_width) return;
       const ranges = [x_range, y_range];
       const [x, y] = ranges.map(({ start, end }) => [start, end]);
-      const whole = ranges.map((r) => r.end - r.start > 0.999 * (r.reset_end - r.reset_start));
+      const zoom = ranges.map((r) => (r.reset_end - r.reset_start) / (r.end - r.start));
       const [width, height] = [this.model.inner_width, this.model.inner_height].map(Math.round);
-      this.windows.ask({ x, y, whole, width, height });
+      this.windows.ask({ x, y, zoom, width, height });
     });
+  }
+
+  // After an error, no answer will come.
+  giveUp() {
+    this.windows.answered();
+    this.pointer.points?.answered();
   }
 
   patch({ patch, buffer_ids }, buffers) {

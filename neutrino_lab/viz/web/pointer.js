@@ -3,7 +3,10 @@
 const NEAR_PIXELS = 10;
 
 const written = (value) =>
-  value.toLocaleString("en", Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
+  value.toLocaleString(
+    "en",
+    Math.abs(value) < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 },
+  );
 
 class Pointer {
   tip = Object.assign(document.createElement("div"), { className: "neutrino-tip", hidden: true });
@@ -11,7 +14,9 @@ class Pointer {
   constructor(view, host, ask, choose) {
     Object.assign(this, { view, host, choose, points: ask && new Latest(ask) });
     host.append(this.tip);
-    host.addEventListener("pointermove", (event) => (event.buttons ? this.hide() : this.look(event)));
+    host.addEventListener("pointermove", (event) =>
+      event.buttons ? this.hide() : this.look(event),
+    );
     host.addEventListener("pointerleave", () => this.hide());
     host.addEventListener("pointerdown", (event) => (this.pressed = event), true);
     host.addEventListener("pointerup", (event) => this.release(event), true);
@@ -60,12 +65,14 @@ class Pointer {
   shapeAt(sx, sy) {
     const { x_scale, y_scale } = this.view.frame;
     const units = this.view.model.tags[0];
-    const amount = (value, unit) => (unit === "%" ? `${written(100 * value)}%` : `${written(value)} ${unit}`);
+    const amount = (value, unit) =>
+      unit === "%" ? `${written(100 * value)}%` : `${written(value)} ${unit}`;
     let best = { distance: NEAR_PIXELS };
     for (const { data_source } of this.view.model.renderers) {
       const { tip, pick, left, right, bottom, top, xs, ys, x, y } = data_source.data;
       const offer = (distance, index, more = "") => {
-        if (distance <= best.distance) best = { distance, text: tip[index] + more, pick: pick?.[index] };
+        if (distance <= best.distance)
+          best = { distance, text: tip[index] + more, pick: pick?.[index] };
       };
       const apart = (px, py) => Math.hypot(x_scale.compute(px) - sx, y_scale.compute(py) - sy);
       tip?.forEach((_, i) => {

@@ -1,13 +1,19 @@
 // The explorer without a kernel: report.py has written each page as an article.
 
+const FINE_FROM_ZOOM = 2;
+const stored = new Map();
+
+const decoded = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+
 async function unpacked(text) {
-  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  const bytes = decoded(text);
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(stream).arrayBuffer();
 }
 
 async function sectionOf(name, article) {
   const figures = JSON.parse(new TextDecoder().decode(await unpacked(article.dataset.figures)));
+  for (const figure of figures.figures) stored.set(figure.id, figure);
   return { name, html: article.innerHTML, ...figures };
 }
 
@@ -15,7 +21,8 @@ async function start() {
   const [overview, ...pages] = document.querySelectorAll("body > article");
   const Bokeh = library("report", await unpacked(document.getElementById("library").text));
   let choices = { launch: pages[0]?.dataset.launch };
-  let shown, queue = Promise.resolve();
+  let shown,
+    queue = Promise.resolve();
 
   async function turnTo(changes) {
     const wanted = { ...choices, ...("launch" in changes && { line: "" }), ...changes };
@@ -33,7 +40,16 @@ async function start() {
   }
 
   const choose = (changes) => (queue = queue.then(() => turnTo(changes)).catch(console.error));
-  const shell = new Shell(document.querySelector("main"), choose, null);
+  // In the kernel's place: a zoom gets the finer of a figure's two images.
+  const answer = ({ figure: id, zoom }) =>
+    setTimeout(() => {
+      const levels = stored.get(id);
+      const level = Math.max(...zoom) >= FINE_FROM_ZOOM ? "fine" : "coarse";
+      const change = (level !== (levels.shown ?? "coarse") && levels[level]) || { buffers: [] };
+      levels.shown = level;
+      shell.figure(id)?.patch(change, change.buffers.map(decoded));
+    });
+  const shell = new Shell(document.querySelector("main"), choose, answer);
   shell.palettes = PALETTES;
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => shell.restyle());
   for (const article of [overview, ...pages]) article.remove();

@@ -2,24 +2,35 @@
 
 class Shell {
   sheets = new Map();
-  sections = { overview: document.createElement("section"), launch: document.createElement("section") };
+  sections = {
+    overview: document.createElement("section"),
+    launch: document.createElement("section"),
+  };
   progress = Object.assign(document.createElement("progress"), { hidden: true });
-  problem = Object.assign(document.createElement("p"), { className: "neutrino-remark", hidden: true });
+  problem = Object.assign(document.createElement("p"), {
+    className: "neutrino-remark",
+    hidden: true,
+  });
 
-  // `choose` takes the user's choices. `send` is null where there is no kernel.
+  // `choose` takes the user's choices. `send` takes its figures' requests.
   constructor(element, choose, send) {
     Object.assign(this, { element, choose, send });
     element.classList.add("neutrino", "neutrino-explorer");
     element.append(this.sections.overview, this.problem, this.progress, this.sections.launch);
     element.addEventListener("click", (event) => this.click(event));
-    element.addEventListener("change", ({ target }) => choose({ [target.dataset.key]: target.value }));
+    element.addEventListener("change", ({ target }) =>
+      choose({ [target.dataset.key]: target.value }),
+    );
     element.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && event.target.matches("input")) event.target.blur();
     });
     // Otherwise JupyterLab would take a digit or a letter for one of its shortcuts.
     element.dataset.lmSuppressShortcuts = "true";
     // Front ends name their theme in an attribute of the body, and may render a cell off the page.
-    this.observers = [new MutationObserver(() => this.restyle()), new ResizeObserver(() => this.restyle())];
+    this.observers = [
+      new MutationObserver(() => this.restyle()),
+      new ResizeObserver(() => this.restyle()),
+    ];
     this.observers[0].observe(document.body, { attributes: true });
     this.observers[1].observe(element);
   }
@@ -43,7 +54,10 @@ class Shell {
     element.innerHTML = section.html;
     for (const pane of panes()) pane.scrollTop = scrolled.get(pane.dataset.keep) ?? 0;
     const isSame = ({ dataset }) => dataset.key === focused.key && dataset.pick === focused.pick;
-    if (focused) [...element.querySelectorAll("select, input, button")].find(isSame)?.focus({ preventScroll: true });
+    if (focused)
+      [...element.querySelectorAll("select, input, button")]
+        .find(isSame)
+        ?.focus({ preventScroll: true });
     if (section.name === "launch") this.mark(section);
 
     const sheet = new Sheet();
@@ -56,11 +70,15 @@ class Shell {
   mark({ group, line }) {
     for (const row of this.element.querySelectorAll("[data-group], [data-line]")) {
       const { dataset } = row;
-      row.classList.toggle("neutrino-chosen", "line" in dataset ? dataset.line === line : dataset.group == group);
+      row.classList.toggle(
+        "neutrino-chosen",
+        "line" in dataset ? dataset.line === line : dataset.group == group,
+      );
     }
     for (const pane of this.element.querySelectorAll(".neutrino-scroll")) {
       const isFresh = !pane.scrollTop && pane.matches(".neutrino-listing *");
-      const first = isFresh && (pane.querySelector(".neutrino-badge") ?? pane.querySelector("[data-line]"));
+      const first =
+        isFresh && (pane.querySelector(".neutrino-badge") ?? pane.querySelector("[data-line]"));
       const row = (pane.querySelector(".neutrino-chosen") ?? first)?.getBoundingClientRect?.();
       const frame = pane.getBoundingClientRect();
       if (row && (row.top < frame.top + 24 || row.bottom > frame.bottom)) {

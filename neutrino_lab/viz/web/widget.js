@@ -3,7 +3,8 @@
 function render({ model, el }) {
   const session = Math.random().toString(36).slice(2);
   const version = model.get("bokeh_version");
-  const width = () => Math.round(el.offsetWidth || el.closest(".jp-OutputArea")?.offsetWidth - 70 || 900);
+  const width = () =>
+    Math.round(el.offsetWidth || el.closest(".jp-OutputArea")?.offsetWidth - 70 || 900);
   const send = (message) => model.send({ session, ...message });
   const open = () => send({ type: "open", has_library: libraries.has(version), width: width() });
   const choose = (choices) => {
@@ -44,6 +45,7 @@ function render({ model, el }) {
       el.classList.add("neutrino-live");
       el.classList.remove("neutrino-busy");
       Object.assign(shell.problem, { hidden: false, textContent: message.text });
+      shell.figure(message.figure)?.giveUp();
     }
   }
 
