@@ -41,7 +41,8 @@ class BokehFigure:
             height=height,
             sizing_mode="stretch_width",
             toolbar_location="above",
-            stylesheets=[":host { outline: none !important; }"],
+            # Bokeh can leave a stray line at its left edge.
+            stylesheets=[":host { clip-path: inset(0 0 0 2px); }"],
             tags=[{"x": chart.x.unit, "y": chart.y.unit}],
         )
         self.model.toolbar.update(

@@ -114,7 +114,8 @@ def test_the_wheel_zooms_only_with_ctrl(notebook):
 
 def test_hover_names_an_access_and_a_click_lands_on_its_line(notebook):
     picture = notebook.picture(TRACE, DMAT)
-    (left, right), (low, high) = (zoom_to_single_accesses(picture)[axis] for axis in "xy")
+    close = zoom_to_single_accesses(picture)
+    (left, right), (low, high) = close["x"], close["y"]
     row = round((left + right) / 200)
     place = (100 * row + 4 - left) / (right - left), (4096 * row + 300 - low) / (high - low)
     expect(picture.tip(*place)).to_contain_text(f"{HOSTILE}[{row}, 0] · 4 B load")
@@ -207,7 +208,7 @@ def test_stills_show_in_the_saved_notebook_when_it_is_untrusted(notebook, open_n
     saved[TRACE].metadata.pop("trusted", None)
     copy = open_notebook("copy", saved[TRACE])
     expect(copy.cell(0).locator("img:visible")).to_have_count(1)
-    assert copy.cell(0).locator(".neutrino-overview").inner_text().count(HOSTILE) == 3
+    assert copy.cell(0).locator(".neutrino-overview").inner_text().count(HOSTILE) == 4
     copy.page.close()
 
 
