@@ -80,5 +80,9 @@ def _instrument(name: str, probes: Sequence[str], share: int, shares: int) -> No
         step(), step()
     kernels = sorted({each.kernel for each in trace.all_launches})[share::shares]
     for probe in probes:
-        with lab.profile(probe, kernel=[f"re:^{re.escape(each)}$" for each in kernels]):
-            step()
+        # An optimiser's first step differs from the later ones.
+        step = trainer(name)
+        with lab.profile(
+            probe, kernel=[f"re:^{re.escape(each)}$" for each in kernels], memusage=True
+        ):
+            step(), step()

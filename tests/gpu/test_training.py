@@ -20,7 +20,6 @@ CODE_BYTES = 128 << 20
 @pytest.fixture(scope="module", params=training.MODELS)
 def unprobed(request):
     """The model's name, its losses, and what torch.profiler saw."""
-    training.fill_cache([request.param], PROBES)
     step = training.trainer(request.param)
     losses = torch.stack([step() for _ in range(STEPS)])
     step = training.trainer(request.param)
@@ -30,6 +29,7 @@ def unprobed(request):
         torch.cuda.synchronize()
     events = profile.profiler.kineto_results.events()
     names = [event.name() for event in events if event.device_type().name == "CUDA"]
+    training.fill_cache([request.param], PROBES)
     kinds = {"Memcpy": "copy", "Memset": "memset"}
     return request.param, losses, Counter(kinds.get(name.split()[0], name) for name in names)
 
