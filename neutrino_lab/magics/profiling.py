@@ -8,16 +8,10 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 import neutrino_lab as lab
+from neutrino_lab import callbacks, flags
 from neutrino_lab.errors import NeutrinoError
-from neutrino_lab.magics import callbacks
 from neutrino_lab.magics.cell_body import CellBody, user_traceback
 from neutrino_lab.magics.registration import MagicParser
-
-#: The options that are keywords of `profile`.
-_KEYWORDS = (
-    *("kernel", "exclude", "lines", "exclude_lines", "region", "exclude_region"),
-    *("sample", "max_bytes", "route"),
-)
 
 
 def _variable_name(text: str) -> str:
@@ -27,70 +21,7 @@ def _variable_name(text: str) -> str:
 
 
 PARSER = MagicParser("neutrino", "Run the cell with its kernels probed, and show the explorer.")
-PARSER.add_argument(
-    "-p",
-    "--probe",
-    metavar="PROBE",
-    action="append",
-    help="A probe's name, built in or defined by a cell, or the path of its file. "
-    "Repeat it to run several in one pass. The default is overview.",
-)
-PARSER.add_argument(
-    "-k",
-    "--kernel",
-    action="append",
-    metavar="NAME",
-    help="Probe only kernels whose name contains NAME, or matches re:PATTERN. "
-    "Repeat it, or separate names with a single colon.",
-)
-PARSER.add_argument(
-    "--exclude",
-    "--filter",
-    action="append",
-    metavar="NAME",
-    help="Leave these kernels unprobed. Names are written as for -k.",
-)
-PARSER.add_argument(
-    "--lines",
-    action="append",
-    metavar="[FILE:]FIRST-LAST",
-    help="Probe only the instructions that come from these source lines. Repeat it for more.",
-)
-PARSER.add_argument(
-    "--exclude-lines",
-    action="append",
-    metavar="[FILE:]FIRST-LAST",
-    help="Leave the instructions from these source lines unprobed.",
-)
-PARSER.add_argument(
-    "--region",
-    action="append",
-    metavar="NAME",
-    help="Probe only the instructions of a region that comments mark. Repeat it for more.",
-)
-PARSER.add_argument(
-    "--exclude-region",
-    action="append",
-    metavar="NAME",
-    help="Leave the instructions of this region unprobed.",
-)
-PARSER.add_argument(
-    "--sample",
-    type=int,
-    metavar="N",
-    help="Record one block in N. All blocks still run.",
-)
-PARSER.add_argument(
-    "--max-bytes",
-    metavar="SIZE",
-    help="The most device memory that records may hold at once, such as 100MB. "
-    "Records that do not fit are counted and reported.",
-)
-PARSER.add_argument(
-    "--route",
-    choices=("ptx", "sass"),
-    help="Probe only through PTX, or only in machine code. The default is the first that applies.",
-)
+flags.add_to(PARSER)
 PARSER.add_argument(
     "--callback",
     nargs="?",
@@ -111,18 +42,20 @@ PARSER.add_argument(
     "--output",
     type=_variable_name,
     metavar="NAME",
-    help="Bind the Trace to this variable, even if the cell raises or is interrupted.",
+    help="Bind the Trace, or a benchmark's table, to this variable, even if the cell raises or is "
+    "interrupted.",
 )
 
 
 def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
-    given = {name: value for name in _KEYWORDS if (value := getattr(options, name)) is not None}
+    from neutrino_lab.engine.whole_process import new_run
+
     baseline = _baseline(shell, options)
     try:
-        probe = lab.load_probe(options.probe or "overview")
-        profiling = lab.profile(probe, **given)
+        given = flags.given(options)
+        profiling, named = new_run(**given), callbacks.named_by(given["probe"])
         wanted = options.callback is not None
-        scripts = callbacks.choose_scripts(options.callback, probe.callbacks) if wanted else ()
+        scripts = callbacks.choose_scripts(options.callback, named) if wanted else ()
     except NeutrinoError as error:
         raise UsageError(str(error)) from None
     trace = None
@@ -133,14 +66,25 @@ def run(shell: Any, options: argparse.Namespace, cell: str) -> object:
                 value = body.run()
         finally:
             if trace is not None:
+                result = profiling.table if options.benchmark else trace
                 if options.output:
-                    shell.user_ns[options.output] = trace
-                show(trace, baseline)
+                    shell.user_ns[options.output] = result
+                _show_table(result) if options.benchmark else show(result, baseline)
     if scripts:
-        callbacks.run_scripts(scripts, trace)
-    elif probe.callbacks:
-        print(f"The probe names the script {', '.join(probe.callbacks)}. Add --callback to run it.")
+        callbacks.run_in_cell(scripts, trace)
+    elif named and not options.benchmark:
+        print(f"The probe names the script {', '.join(named)}. Add --callback to run it.")
     return value
+
+
+def _show_table(table: Any) -> None:
+    import pandas as pd
+
+    # A reason ends with its remedy, which pandas would cut off.
+    with pd.option_context("display.max_colwidth", 400):
+        display(table)  # type: ignore[no-untyped-call]
+    for note in table.attrs["notes"] + ["No kernel was chosen."] * table.empty:
+        print(note)
 
 
 def show(trace: Any, baseline: Any = None) -> None:
@@ -149,6 +93,8 @@ def show(trace: Any, baseline: Any = None) -> None:
 
 def _baseline(shell: Any, options: argparse.Namespace) -> Any:
     name = options.baseline
+    if name and options.benchmark:
+        raise UsageError("A benchmark keeps no records to compare. Leave out --baseline.")
     found = shell.user_ns.get(name)
     launches = found if isinstance(found, lab.Trace) else [found]
     if any(isinstance(launch, lab.Launch) and launch.maps for launch in launches):

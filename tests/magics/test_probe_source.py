@@ -3,6 +3,7 @@
 import pytest
 
 import neutrino_lab as lab
+from neutrino_lab.engine import profiling
 from neutrino_lab.probes import loading
 from tests.magics.cells import LAUNCH
 from tests.probes.support import python_probe, rendered, toml_probe
@@ -51,9 +52,9 @@ def test_the_list_has_each_probes_first_line(run):
 
 
 def test_options_become_keywords_of_profile(run, monkeypatch):
-    profile, calls = lab.profile, []
+    profile, calls = profiling.profile, []
     monkeypatch.setattr(
-        lab, "profile", lambda probe, **given: calls.append(given) or profile(probe)
+        profiling, "profile", lambda probe, **given: calls.append(given) or profile(probe)
     )
     options = "--lines a.cu:1-5 --lines 7-9 --exclude-lines 3-3 --region a --exclude-region b"
     run(f"%%neutrino --sample 4 {options}\npass")

@@ -5,6 +5,7 @@ import pytest
 from IPython.core.error import UsageError
 
 import neutrino_lab as lab
+from neutrino_lab.engine import profiling
 from tests.magics.cells import LAUNCH
 
 
@@ -147,7 +148,7 @@ def test_a_machine_that_cannot_profile_gets_one_sentence(shell, run, monkeypatch
         def __exit__(self, *error):
             raise AssertionError
 
-    monkeypatch.setattr(lab, "profile", lambda *_, **__: Busy(), raising=False)
+    monkeypatch.setattr(profiling, "profile", lambda **_: Busy())
     result, output = run("%%neutrino -o trace\nran = True")
     assert (result.success, output) == (False, "SetupError: CUPTI is busy.\n")
     assert not {"ran", "trace"} & shell.user_ns.keys()

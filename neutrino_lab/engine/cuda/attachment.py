@@ -17,6 +17,8 @@ TOO_BUSY = (
     "CUPTI can start only while the GPU is idle and no graph is being captured. "
     "Synchronise before the cell, or run an empty %%neutrino cell earlier."
 )
+#: How the name of the command line's own library for CUDA_INJECTION64_PATH starts.
+OWN_INJECTION = "neutrino-injection-"
 _OTHER_TOOLS = ("CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_", "NV_SANITIZER_", "NSYS_PROFILING_")
 #: Contexts that were too busy to release their resources when their run ended.
 _leftovers: list[Context] = []
@@ -132,9 +134,12 @@ def _running_profiler() -> str | None:
     state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
     if getattr(state, "profile_session", None):
         return "jax.profiler"
-    if any(name.startswith(_OTHER_TOOLS) for name in os.environ):
-        return "Nsight or compute-sanitizer"
-    return None
+    return "Nsight or compute-sanitizer" if other_tool() else None
+
+
+def other_tool() -> bool:
+    names = (name for name in os.environ if name.startswith(_OTHER_TOOLS))
+    return any(OWN_INJECTION not in os.environ[name] for name in names)
 
 
 def _torch_is_capturing() -> bool:

@@ -156,8 +156,18 @@ class NoGpu(SetupError):
     """There is nothing to hook, as opposed to a GPU that cannot be hooked."""
 
 
-@cache
+#: The threads that are inside cuInit, where the command line starts its profile.
+initialising: set[int] = set()
+
+
 def connect() -> Driver:
+    if threading.get_ident() not in initialising:
+        _initialise()
+    return _driver()
+
+
+@cache
+def _initialise() -> None:
     try:
         from cuda.bindings import driver as bindings
 
@@ -172,6 +182,12 @@ def connect() -> Driver:
             f"The NVIDIA driver finds no usable GPU ({status.name}). Check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES."
         )
+
+
+@cache
+def _driver() -> Driver:
+    from cuda.bindings import driver as bindings
+
     driver = Driver(bindings, ctypes.CDLL("libcuda.so.1"))
     if (version := driver.cuDriverGetVersion()) < _OLDEST_VERSION:
         raise SetupError(

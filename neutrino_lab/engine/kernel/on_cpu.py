@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from neutrino_lab.engine import cpu
+from neutrino_lab.engine import cpu, whole_process
 from neutrino_lab.engine.arena import Arena
 from neutrino_lab.engine.cpu.schedule import BLOCKS_PER_SM, WARPS_PER_SM
 from neutrino_lab.engine.demangling import demangle
@@ -70,6 +70,7 @@ def launch(compiled: Compiled, shape: cpu.Shape, arguments: Arguments) -> None:
         )
     program, memory = _load(compiled), cpu.Memory()
     values = arguments.place(lambda span: memory.map(span.data, span.name))
+    whole_process.start()
     name, capture = demangle(compiled.symbol), running_capture()
     request = _Request(compiled, _info(name, compiled, shape), memory)
     with staging(Staged(arguments.copies, compiled.settings)):

@@ -3,11 +3,18 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from neutrino_lab.errors import NeutrinoError
+
+
+def named_by(probes: Sequence[str]) -> Sequence[str]:
+    """The scripts that probes name as their CALLBACK."""
+    from neutrino_lab.probes import load_probe
+
+    return () if "none" in probes else load_probe(probes).callbacks
 
 
 def choose_scripts(given: str, named: Sequence[str]) -> Sequence[str]:
@@ -21,12 +28,18 @@ def choose_scripts(given: str, named: Sequence[str]) -> Sequence[str]:
     return scripts
 
 
-def run_scripts(scripts: Sequence[str], trace: Any) -> None:
+def run_scripts(
+    scripts: Sequence[str], path: Path, run: Callable[[Sequence[str]], int] = subprocess.call
+) -> None:
+    for script in scripts:
+        if status := run([sys.executable, "-u", script, str(path)]):
+            raise NeutrinoError(f"The callback {script} failed, with exit status {status}.")
+
+
+def run_in_cell(scripts: Sequence[str], trace: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="neutrino-") as folder:
         trace.save(path := Path(folder, "trace.zarr"))
-        for script in scripts:
-            if status := _show_output([sys.executable, "-u", script, str(path)]):
-                raise NeutrinoError(f"The callback {script} failed, with exit status {status}.")
+        run_scripts(scripts, path, _show_output)
 
 
 def _show_output(command: Sequence[str]) -> int:

@@ -1,0 +1,26 @@
+"""What injection.c runs in the program's Python, which may be another version and lack us."""
+
+import json
+import os
+import sys
+from importlib.util import find_spec
+
+
+def start() -> bool:
+    """Another environment of the same Python borrows the packages that it lacks from ours."""
+    try:
+        tag, paths = json.loads(os.environ["NEUTRINO_PACKAGES"])
+        if not find_spec("neutrino_lab") and tag == sys.implementation.cache_tag:
+            sys.path += [path for path in paths if path not in sys.path]
+        from neutrino_lab.engine import whole_process
+    except Exception as error:
+        python = sys.executable
+        message = (
+            f"[error] Process {os.getpid()} runs unprobed. {python} cannot import neutrino_lab "
+            f"({error}). Install it there, with Python 3.11 or later: {python} -m pip install "
+            "neutrino-lab\n"
+        )
+        os.write(2, os.fsencode(message))
+        return False
+    whole_process.start(within_cuinit=True)
+    return True

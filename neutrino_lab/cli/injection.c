@@ -1,0 +1,122 @@
+// CUDA loads this library in cuInit. It runs bootstrap.py in the process's own Python, or in one
+// that it starts. Only Python's stable ABI is used, and by name, so no headers are needed.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <locale.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define PYTHON(result, name) ((result (*)(void *, void *))dlsym(RTLD_DEFAULT, name))
+#define GRACE_SECONDS 5
+#define FINISH "__import__('sys').modules['neutrino_lab.engine.whole_process'].finish()"
+
+extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *);
+extern void *__dso_handle;
+
+static pid_t owner;
+static sem_t dying;
+static volatile sig_atomic_t fatal_signal;
+
+// In a namespace of its own, as __main__ is the program's. Returns whether the value is true.
+static int evaluate(const char *expression) {
+    void *(*run)(const char *, int, void *, void *) = dlsym(RTLD_DEFAULT, "PyRun_String");
+    const int eval_input = 258;
+    long state = PYTHON(int, "PyGILState_Ensure")(0, 0);
+    void *names = PYTHON(void *, "PyDict_New")(0, 0), *value = run(expression, eval_input, names, names);
+    int is_true = value && PYTHON(int, "PyObject_IsTrue")(value, 0);
+    if (!value) PYTHON(void, "PyErr_WriteUnraisable")(0, 0);
+    PYTHON(void, "Py_DecRef")(value, 0);
+    PYTHON(void, "Py_DecRef")(names, 0);
+    PYTHON(void, "PyGILState_Release")((void *)state, 0);
+    return is_true;
+}
+
+static int has_python(void) {
+    return dlsym(RTLD_DEFAULT, "Py_IsInitialized") && PYTHON(int, "Py_IsInitialized")(0, 0);
+}
+
+static int refuse(const char *cause, const char *remedy) {
+    fprintf(stderr, "[error] Process %d runs unprobed. %s. %s\n", getpid(), cause, remedy);
+    return 0;
+}
+
+// The program keeps its own locale, and its own action for Ctrl-C.
+static int start_python(void) {
+    if (dlsym(RTLD_DEFAULT, "Py_IsInitialized"))
+        return refuse("It has a Python of its own, which has not started", "Start that before CUDA.");
+    if (!dlopen(getenv("NEUTRINO_LIBPYTHON"), RTLD_NOW | RTLD_GLOBAL))
+        return refuse(dlerror(), "Native programs need Python's shared library: see neutrino doctor.");
+    char *locale = strdup(setlocale(LC_CTYPE, NULL));
+    void *program = PYTHON(void *, "Py_DecodeLocale")(getenv("NEUTRINO_PYTHON"), 0);
+    struct sigaction interrupt;
+    sigaction(SIGINT, NULL, &interrupt);
+    PYTHON(void, "Py_SetProgramName")(program, 0);
+    PYTHON(void, "Py_InitializeEx")(0, 0);
+    evaluate("(signal := __import__('signal')).signal(signal.SIGINT, signal.SIG_DFL)");
+    sigaction(SIGINT, &interrupt, NULL);
+    PYTHON(void *, "PyEval_SaveThread")(0, 0);
+    setlocale(LC_CTYPE, locale);
+    free(locale);
+    return 1;
+}
+
+static void finish(void) {
+    if (getpid() == owner && has_python()) evaluate(FINISH);
+}
+
+static void finish_with_thread(void *unused) { finish(); }
+
+static void die(int number) {
+    signal(number, SIG_DFL);
+    kill(getpid(), number);
+}
+
+// The interrupted thread goes no further. It may hold a lock that finishing needs, hence the limit.
+static void on_fatal_signal(int number) {
+    if (getpid() == owner && !fatal_signal) {
+        fatal_signal = number;
+        sem_post(&dying);
+        for (unsigned left = GRACE_SECONDS; left;) left = sleep(left);
+    }
+    die(number);
+}
+
+static void *finish_when_dying(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    while (sem_wait(&dying)) continue;
+    finish();
+    die(fatal_signal);
+    return NULL;
+}
+
+// A pool ends its workers by SIGTERM, right after their last launch.
+static void finish_before_signals(void) {
+    const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
+    struct sigaction ours = {.sa_handler = on_fatal_signal, .sa_flags = SA_RESTART}, present;
+    pthread_t thread;
+    if (sem_init(&dying, 0, 0) || pthread_create(&thread, NULL, finish_when_dying, NULL)) return;
+    for (int i = 0; i < 3; i++)
+        if (!sigaction(numbers[i], NULL, &present) && present.sa_handler == SIG_DFL)
+            sigaction(numbers[i], &ours, NULL);
+}
+
+int InitializeInjection(void) {
+    if (!getenv("NEUTRINO_BOOTSTRAP") || !(has_python() || start_python())) return 1;
+    if (!evaluate("eval(compile(__import__('pathlib').Path(__import__('os').environ['NEUTRINO_BOOTSTRAP'])"
+                  ".read_bytes(), 'bootstrap.py', 'exec'), names := {}) or names['start']()"))
+        return 1;
+    owner = getpid();
+    finish_before_signals();
+    atexit(finish);
+    // This runs sooner than atexit, before the destructors of the libraries that finishing uses.
+    if (syscall(SYS_gettid) == owner) __cxa_thread_atexit_impl(finish_with_thread, NULL, &__dso_handle);
+    return 1;
+}

@@ -1,0 +1,37 @@
+"""The `neutrino` command, in a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import neutrino_lab as lab
+
+NEUTRINO = [sys.executable, "-m", "neutrino_lab"]
+ROOT = Path(lab.__file__).parents[1]
+#: A write past this size fails, as on a full disk. Python ignores the signal that comes with it.
+FILL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, -1))"
+
+
+def environment(**more):
+    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, paths))} | more
+
+
+def neutrino(folder, *arguments, env=None, timeout=120, **keywords):
+    command = [*NEUTRINO, *map(str, arguments)]
+    env = env or environment()
+    return subprocess.run(
+        command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, **keywords
+    )
+
+
+def script(folder, text, name="program.py"):
+    """The command that runs `text`."""
+    (folder / name).write_text(text)
+    return [sys.executable, name]
+
+
+def opened(folder):
+    (run,) = (folder / "trace").iterdir()
+    return lab.open(run)
