@@ -4,6 +4,7 @@ Run from the repository's root: python -m benchmarks.explorer
 """
 
 import argparse
+import math
 import shutil
 import statistics
 import tempfile
@@ -20,30 +21,32 @@ SETUP = """%load_ext neutrino_lab
 import neutrino_lab as lab
 from tests.trace.synthetic import tiled_launch
 from tests.viz.launches import training_step
-large, many = lab.Trace([tiled_launch({blocks})]), training_step(2000)"""
+large, many = lab.Trace([tiled_launch({blocks}, 8, {steps})]), training_step(2000)"""
 CELLS = {"small": "lab.example('attention')", "large": "large", "many": "many"}
-REPEATS, ZOOMS = 3, 12
+OVERVIEW, LAUNCH = 1, 2
+ZOOMS = 12
 
 # Each ends in the frame after the one in which Bokeh has painted.
 HELPERS = """() => {
     window.painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    window.drawn = (cell) => {
+    window.drawn = (cell, section = 2) => {
         const [Bokeh] = globalThis[Symbol.for("neutrino_lab.bokeh")]?.values() ?? [];
-        const host = [...cell.node.querySelectorAll(".neutrino-picture")].at(-1);
-        if (!cell.node.querySelector("nav")) return;
-        const view = Bokeh.index.roots.find((root) => host.contains(root.el));
+        const host = cell.node.querySelector(`section:nth-of-type(${section}) .neutrino-picture`);
+        const view = host && Bokeh.index.roots.find((root) => host.contains(root.el));
         return view?.has_finished() && view;
     };
 }"""
-RUN = """async (index) => {
+RUN = """async ([index, section]) => {
     const notebook = jupyterapp.shell.currentWidget.content, cell = notebook.widgets[index];
     notebook.activeCellIndex = index;
     await jupyterapp.commands.execute("notebook:clear-all-cell-outputs");
     const start = performance.now();
     jupyterapp.commands.execute("notebook:run-cell");
-    while (!drawn(cell)) await new Promise((done) => setTimeout(done, 10));
+    while (!drawn(cell, section)) await new Promise((done) => setTimeout(done, 10));
     await painted();
-    return (performance.now() - start) / 1000;
+    const seconds = (performance.now() - start) / 1000;
+    while (!drawn(cell)) await new Promise((done) => setTimeout(done, 10));
+    return seconds;
 }"""
 ZOOM = """async ([index, share, x, y]) => {
     const { model } = drawn(jupyterapp.shell.currentWidget.content.widgets[index]);
@@ -62,22 +65,25 @@ ZOOM = """async ([index, share, x, y]) => {
 }"""
 
 
-def run(notebook: Notebook, name: str) -> float:
-    return notebook.page.evaluate(RUN, 1 + list(CELLS).index(name))
-
-
-def median_of_runs(notebook: Notebook, name: str) -> float:
-    return statistics.median(run(notebook, name) for _ in range(REPEATS))
+def seconds(notebook: Notebook, name: str, section: int = LAUNCH, repeats: int = 5) -> float:
+    """From running the cell until the first picture of a section is live."""
+    arguments = [1 + list(CELLS).index(name), section]
+    return statistics.median(notebook.page.evaluate(RUN, arguments) for _ in range(repeats))
 
 
 def measure(notebook: Notebook) -> None:
     notebook.run(0)
     notebook.page.evaluate(HELPERS)
     lanes = int(notebook.evaluate("int(large[0].warps('dmat').event_count.sum()) * 32"))
-    print(f"first picture in a new process, 1.3e7 lane accesses {run(notebook, 'small'):6.2f} s")
-    print(f"first picture, 1.3e7 lane accesses          {median_of_runs(notebook, 'small'):6.2f} s")
-    print(f"overview of 10,000 launches                 {median_of_runs(notebook, 'many'):6.2f} s")
-    print(f"first picture, {lanes:.1e} lane accesses {median_of_runs(notebook, 'large'):6.2f} s")
+    firsts = {
+        "1.3e7 lane accesses, in a new process": seconds(notebook, "small", repeats=1),
+        "1.3e7 lane accesses": seconds(notebook, "small"),
+        "10,000 launches, the overview and streams": seconds(notebook, "many", OVERVIEW),
+        "10,000 launches, with a launch's DMAT": seconds(notebook, "many"),
+        f"{lanes:.1e} lane accesses": seconds(notebook, "large"),
+    }
+    for name, value in firsts.items():
+        print(f"{name:44} {value:5.2f} s")
 
     rng, index, times = np.random.default_rng(0), 1 + list(CELLS).index("large"), []
     for share in (0.5, 0.2, 0.1, 0.01, 0.001):
@@ -94,8 +100,11 @@ def measure(notebook: Notebook) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=7700, help="131,000 lane accesses each")
-    cells = map(new_code_cell, [SETUP.format(blocks=parser.parse_args().blocks), *CELLS.values()])
+    parser.add_argument("--lanes", type=float, default=1e9, help="lane accesses of the matmul")
+    parser.add_argument("--steps", type=int, default=255, help="loop iterations of each warp")
+    options = parser.parse_args()
+    blocks = math.ceil(options.lanes / (256 * (2 * options.steps + 1)))
+    cells = map(new_code_cell, [SETUP.format(blocks=blocks, steps=options.steps), *CELLS.values()])
     with (
         tempfile.TemporaryDirectory() as folder,
         running_server(Path(folder)) as server,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from neutrino_lab.viz.chart import Boxes, Mark
 from neutrino_lab.viz.view import Detail, View, Window
 
-_MOST_WITH_TIPS, _MOST_UNMERGED = 1200, 4000
+_MOST_WITH_TIPS = 1200
 _REACH_PIXELS = 2
 
 
@@ -26,7 +26,7 @@ class Spans:
     def within(self, window: Window) -> Boxes:
         inside = self.reaching(*window.x, *window.y)
         corners = self.boxes.corners[inside]
-        if len(corners) > _MOST_UNMERGED:
+        if len(corners) > _MOST_WITH_TIPS:
             corners = _merged(corners, window.pixel)
         # A hairline parts boxes that follow each other at once.
         corners[corners[:, 2] - corners[:, 0] > 4 * window.pixel, 2] -= window.pixel

@@ -53,7 +53,7 @@ class StreamView(SpansView):
         is_probed = (spans["kind"] == "kernel") & spans["position"].isin(list(indices))
         kinds = spans["kind"].mask(is_probed, "probed")
 
-        describe = partial(_describe, list(spans.itertuples(index=False)), launches, indices)
+        describe = partial(_describe, spans.to_records(index=False), launches, indices)
         self._boxes, self._names = boxes, spans["name"].mask(kinds == "gap", "").to_numpy()
         self.spans = [
             Spans(
@@ -104,11 +104,9 @@ def _shortened_gaps(spans: pd.DataFrame) -> tuple[Any, Any]:
     return real, real - np.r_[0, np.r_[0, cuts.cumsum()].repeat(2)[1:]]
 
 
-def _describe(
-    rows: list[Any], launches: list[Launch], indices: Mapping[int, int], row: int
-) -> Detail:
+def _describe(rows: Any, launches: list[Launch], indices: Mapping[int, int], row: int) -> Detail:
     span = rows[row]
-    lines = [shortened(plain_name(span.name), 70), microseconds(span.end_us - span.start_us)]
+    lines = [shortened(plain_name(span["name"]), 70), microseconds(span.end_us - span.start_us)]
     if span.kind in ("range", "gap"):
         return Detail("\n".join(lines))
     context = context_of(launches[span.position])

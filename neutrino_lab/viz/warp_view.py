@@ -47,7 +47,7 @@ class WarpView(SpansView):
             groups.append((is_region & (regions == name), colour, shortened(name, 24)))
         groups += [(spans["kind"] == kind, *style) for kind, style in _STYLES.items()]
 
-        rows = list(spans.itertuples(index=False))
+        rows = spans.to_records(index=False)
         describe = partial(_describe, launch, rows, clock.unit)
         boxes = corners(*(spans[name] for name in ("start", "bottom", "end", "top")))
         self.spans = [
@@ -90,7 +90,7 @@ def _placed(spans: pd.DataFrame, warps: int) -> tuple[pd.DataFrame, Any]:
     return spans.assign(top=top, bottom=top - np.where(depth, 0.75 * _LEVEL, 1)), tops
 
 
-def _describe(launch: Launch, rows: list[Any], unit: str, index: int) -> Detail:
+def _describe(launch: Launch, rows: Any, unit: str, index: int) -> Detail:
     span = rows[index]
     length = f"{span.end - span.start:,} {unit}"
     if span.kind == "running":
