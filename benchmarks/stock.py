@@ -15,6 +15,7 @@ import pandas as pd
 
 import neutrino_lab as lab
 from benchmarks.stock_workloads import LIBRARIES
+from neutrino_lab.engine.collecting import TOO_LARGE
 
 PROBES = ("block_sched", "gmem_bytes", "dmat")
 #: PyTorch's workloads are shared among this many processes.
@@ -98,7 +99,8 @@ def _time(workload: str, run: Any, probes: tuple[str, ...]) -> Rows:
 
 
 def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
-    with lab.profile(probe, **options) as trace:
+    # The records stay on the device, so that copying them does not disturb the next launch.
+    with lab.profile(probe, memusage=True, **options) as trace:
         run()
         # The driver scrubs the memory that the last cell freed, which takes bandwidth.
         time.sleep(0.03)
@@ -108,11 +110,14 @@ def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
     count = len(launches) // (REPEATS + 1)
     first = list(compress(trace.all_launches, _is_kernel(trace)))[:count]
     medians = np.median(launches.duration_us.to_numpy(float).reshape(-1, count)[1:], axis=0)
-    return launches[["kernel", "status", "dropped"]][:count].assign(
+    return launches[["kernel"]][:count].assign(
+        is_probed=[each.info.probed_resident_blocks is not None for each in first],
+        is_resident=[
+            each.info.probed_resident_blocks == each.info.resident_blocks for each in first
+        ],
+        drops=[TOO_LARGE in each.reason for each in first],
         duration_us=medians,
         warps=[math.prod(each.grid_dim) * -(-math.prod(each.block_dim) // 32) for each in first],
-        registers=[each.code and each.code.registers for each in first],
-        extra=[each.code and each.code.extra_registers for each in first],
     )
 
 
@@ -128,13 +133,14 @@ def main() -> None:
     skipped = launches[launches.status != "probed"].drop_duplicates(["probe", "kernel"])
     print(skipped[["probe", "workload", "kernel", "reason"]].to_string(index=False), flush=True)
 
-    times = times.query(f"status == 'probed' and plain_us >= {SHORTEST_US}")
+    times = times.query(f"is_probed and plain_us >= {SHORTEST_US}")
     times = times.assign(slowdown=times.duration_us / times.plain_us)
     for probe, rows in times.drop_duplicates(["probe", "kernel"]).groupby("probe"):
-        mean, dropping = statistics.geometric_mean(rows.slowdown), (rows.dropped > 0).sum()
+        mean, dropping = statistics.geometric_mean(rows.slowdown), rows.drops.sum()
         print(f"{probe}: {mean:.3f} times over {len(rows)} kernels, {dropping} dropping records")
+        print(f"  as many blocks resident in {rows.is_resident.mean():.0%}")
         slowest = rows.nlargest(15, "slowdown")[
-            ["workload", "plain_us", "slowdown", "warps", "registers", "extra", "kernel"]
+            ["workload", "plain_us", "slowdown", "warps", "is_resident", "kernel"]
         ]
         print(slowest.round(2).to_string(index=False, max_colwidth=90))
 

@@ -25,6 +25,7 @@ _CUDA_MACHINE = 190
 _INSTRUCTION_BYTES = 16
 # Attributes of .nv.info sections.
 _FRAME_SIZE, PARAMETER, REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
+_EXTERNALS = 0x0F
 SIZED_FORMAT = 4
 _PARSER_ERRORS = (ELFError, DWARFError, ConstructError, struct.error, zlib.error)
 _BAD_VALUES = (ValueError, TypeError, ArithmeticError, LookupError, AssertionError, MemoryError)
@@ -107,6 +108,13 @@ class Cubin:
 
     def has_function(self, name: str) -> bool:
         return f".text.{name}" in self._sections
+
+    @_reporting_damage()
+    def callees(self, name: str) -> set[str]:
+        """The functions that it calls in other modules."""
+        lists = (value for key, value in self.attributes(f".nv.info.{name}") if key == _EXTERNALS)
+        symbols = (index for each in lists for (index,) in struct.iter_unpack("<I", each))
+        return {self._sections[".symtab"].get_symbol(index).name for index in symbols}
 
     def registers(self, name: str) -> int:
         return self._function_attribute(name, REGISTER_COUNT)

@@ -125,7 +125,9 @@ def build(
     reasons = []
     if route != "sass" and image.ptx:
         try:
-            return _cached("ptx", _through_ptx, image, kernel, probe, target)
+            # The assembler shares the kernel's own index arithmetic, so one build serves all.
+            any_shape = replace(target, has_flat_blocks=False, has_flat_grid=False)
+            return _cached("ptx", _through_ptx, image, kernel, probe, any_shape)
         except (InstrumentError, PtxSyntaxError) as error:
             reasons.append(str(error))
     if route != "ptx" and image.machine_code:

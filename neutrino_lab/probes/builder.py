@@ -135,7 +135,8 @@ class Builder:
         """Branch around what is emitted within, unless `condition`."""
         outer = self.take()
         yield
-        self.nodes = [*outer, Rarely(condition, tuple(self.nodes))]
+        inner = self.nodes if condition == TRUE else [Rarely(condition, tuple(self.nodes))]
+        self.nodes = [*outer, *inner]
 
 
 def u32(value: int) -> Const:

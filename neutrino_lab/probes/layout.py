@@ -31,6 +31,10 @@ LEADER_CHANGE = (1 << FORM_BITS) - 1
 #: Clock readings keep this many bits, which at 2 GHz is 39 hours.
 CLOCK_BITS = 48
 
+#: Evenly spaced lanes are lane 0's value in this many bits, below a signed stride. The stride adds
+#: to the low word only.
+SPACED_VALUE_BITS = 49
+
 #: The buffer of a launch starts with the count of heap cells taken, padded to a sector.
 CONTROL_CELLS = 2
 #: A cursor has 30 bits for the cell.
@@ -45,6 +49,7 @@ class Origin(IntEnum):
     STAMP = 2  # the record's clock reading
     SM = 3  # the warp's header
     LANES = 4  # see Source
+    SPACED = 5  # `offset` plus evenly spaced lanes, which the 64 bits at `word` describe
 
 
 @dataclass(frozen=True)

@@ -66,3 +66,16 @@ def basic_blocks(ptx):
             if re.search(r"\b(bra|ret)\b", statement):
                 start = None
     return blocks
+
+
+#: All of its 40 loads are live at once, so a probe finds next to no dead registers.
+CROWDED = """extern "C" __global__ void walk(const float* x, float* y, int step) {
+    float v[40];
+    const volatile float* from = x + threadIdx.x * step % 97;
+    #pragma unroll
+    for (int i = 0; i < 40; i++) v[i] = from[128 * i];
+    __syncthreads();
+    volatile float* to = y + threadIdx.x;
+    #pragma unroll
+    for (int i = 39; i >= 0; i--) to[128 * i] = v[i] * v[(i + 7) % 40] + (double)v[i] / step;
+}"""

@@ -131,8 +131,9 @@ def test_only_the_entry_the_sites_and_the_exits_change(disassemble, capability, 
         start = jump_target(after[at])
         assert after[at] == f"BRA {start:#x}"
         assert start >= end
-        back = next(n for n in after if n >= start and 0 < (jump_target(after[n]) or 0) < end)
-        assert after[back] == f"BRA {at + 16:#x}"
+        back = next(n for n in after if n >= start and after[n] == f"BRA {at + 16:#x}")
+        targets = {jump_target(after[n]) for n in range(start, back, 16)} - {None, at + 16}
+        assert all(start < target <= back for target in targets)
         assert [after[n] for n in range(start, back, 16)].count(before[at]) == 1
     for at in exits:
         start = jump_target(after[at])

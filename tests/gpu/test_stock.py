@@ -3,14 +3,16 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import neutrino_lab as lab
 from benchmarks import stock
 from neutrino_lab.engine.cuda import request
 from neutrino_lab.engine.instrumenting import build
-from tests.engine.support import probed, total_bytes
+from tests.engine.support import CROWDED, probed, total_bytes
 
 pytestmark = pytest.mark.gpu
 
@@ -104,3 +106,41 @@ def test_compute_sanitizer_finds_nothing_in_spliced_cubins(torch, tmp_path, monk
     result = subprocess.run([*command, tmp_path], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "0 errors" in result.stdout
+
+
+@pytest.mark.parametrize(("probe", "state"), [("dmat", 0), ("mem_latency", 2)])
+@pytest.mark.parametrize("step", [1, 7])
+def test_a_kernel_that_spills_for_the_probe_keeps_its_results(monkeypatch, step, probe, state):
+    def with_no_room(image, kernel, probe, target, route):
+        most = image.machine_code.registers(kernel) + state
+        target = replace(target, resident_registers=most, launchable_registers=most)
+        built = build(image, kernel, probe, target, "sass")
+        assert "STL" in built.assembly
+        return built
+
+    monkeypatch.setattr(request, "build", with_no_room)
+    run, x = lab.Kernel(CROWDED)[1, 128], np.arange(128 * 41, dtype=np.float32)
+    plain, y = np.zeros((2, 128 * 40), np.float32)
+    run(x, plain, step)
+    launch = probed(run, x, y, step, probe=probe)
+    assert (launch.code.extra_registers, (y == plain).all()) == (state, True)
+    if probe == "dmat":
+        loads = launch.records("dmat").query("kind == 'load'")
+        first = (32 * loads.warp + loads.lane) * step % 97
+        assert ((loads.addr - loads.addr.min()) // 4 == first + 128 * loads.event).all()
+        assert len(loads) == 128 * 40
+    else:
+        assert launch.records(probe).loads.tolist() == [4] * 40
+
+
+def test_a_reduction_with_no_register_to_spare_keeps_its_residency(torch):
+    """It uses nearly all uniform registers too, so the start of each warp waits on the stack."""
+    x = torch.randn(4096, 4096, device="cuda")
+    with lab.profile("block_sched") as trace:
+        result = x.amax(1)
+    (launch,) = trace
+    assert torch.equal(result, x.amax(1))
+    assert launch.info.probed_resident_blocks == launch.info.resident_blocks
+    warps, found = launch.warps("block_sched"), launch.records("block_sched")
+    assert (found.start - warps.start_clock.ravel()).between(0, 20_000).all()
+    assert found.elapsed.between(100, 3000 * launch.duration_us).all()

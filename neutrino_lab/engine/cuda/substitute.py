@@ -113,6 +113,8 @@ class Fit:
             most,
             most if self._is_together else max(most, _most_registers(device, threads, 1)),
             self._shared_by > 1,
+            has_flat_blocks=threads == call.block[0],
+            has_flat_grid=blocks == call.grid[0],
         )
 
     def needed_blocks(self, *, polls: bool) -> int:

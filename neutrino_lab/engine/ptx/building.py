@@ -29,7 +29,7 @@ class Target:
 
     With more than `resident_registers` registers, fewer blocks would be resident. With more than
     `launchable_registers`, the launch would fail. If it `is_all_resident`, blocks may wait for each
-    other.
+    other. What is flat extends only in x.
     """
 
     capability: int
@@ -38,6 +38,8 @@ class Target:
     resident_registers: int = MOST_REGISTERS
     launchable_registers: int = MOST_REGISTERS
     is_all_resident: bool = False
+    has_flat_blocks: bool = False
+    has_flat_grid: bool = False
 
     def most_registers(self, *, polls: bool) -> int:
         return (

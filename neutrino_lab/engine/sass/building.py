@@ -1,7 +1,6 @@
 """Splice a probe into one kernel of a cubin, and have nvdisasm check the result."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from neutrino_lab.engine.cubin import Cubin
@@ -20,13 +19,12 @@ from neutrino_lab.engine.sass.disassembly import (
 )
 from neutrino_lab.engine.sass.fragments import Fragments
 from neutrino_lab.engine.sass.hazards import Hazards
-from neutrino_lab.engine.sass.rendering import render
-from neutrino_lab.engine.sass.splicing import STATE, Piece, Splice, Trampoline
-from neutrino_lab.engine.sass.templates import template
+from neutrino_lab.engine.sass.planning import Pieces, make_plan
+from neutrino_lab.engine.sass.splicing import Splice
+from neutrino_lab.engine.sass.uniform import UniformRegisters
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import Probe, ir, tracepoints
-from neutrino_lab.probes.ir import Node
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.trace.metadata import Site
 
@@ -62,28 +60,35 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     _check_probe(probe)
     arch = encoding.architecture(cubin.capability)
     lines = disassemble(from_bytes(cubin.section_data(f".text.{kernel}")), cubin.capability)
-    skeleton = lifting.Skeleton(lines, elf_editing.jump_tables(cubin, kernel))
+    jump_tables, callees = elf_editing.jump_tables(cubin, kernel), cubin.callees(kernel)
+    skeleton = lifting.Skeleton(lines, jump_tables)
     functions = list(skeleton.module.functions.values())
     finder = SiteFinder(skeleton.module, probe, sources, decodes_descriptors=False)
     plans = [FunctionPlan(skeleton.module, each, finder, whole_warps=False) for each in functions]
-    fragments = Fragments(skeleton, plans, probe, whole_warps=target.whole_warps)
+    polls = any(plan.polls for plan in plans)
 
+    calls_out = any(line.mnemonic.startswith("CALL.ABS") for line in lines)
+    are_known = not calls_out or (callees and not cubin.functions(kernels=False))
+    hazards = Hazards(lines, jump_tables, callees if are_known else {""})
+    uniform = UniformRegisters(lines, survive_calls=not hazards.has_returning_calls)
+    fragments = Fragments(
+        skeleton,
+        plans,
+        probe,
+        whole_warps=target.whole_warps,
+        warp_registers=uniform.spare,
+    )
     nbytes = fragments.lowering.argument_bytes
     start, offset = elf_editing.argument_place(cubin, kernel, nbytes)
-    compiler = _Compiler(fragments, start + offset, cubin.capability, target)
-    hazards = Hazards(lines, plans, at_sites=bool(fragments.stops), at_exit=bool(fragments.exit))
-    result = Splice(
-        arch, lines, hazards, cubin.registers(kernel), compiler.state, *compiler.pieces()
-    )
-    polls = any(plan.polls for plan in plans)
-    _check_registers(
-        result.registers, cubin.registers(kernel), target.most_registers(polls=polls), lines
-    )
+    pieces = Pieces(fragments, cubin.capability, target, is_frugal=uniform.are_scarce)
+    limits = cubin.registers(kernel), target.resident_registers, target.most_registers(polls=polls)
+    plan, registers = make_plan(lines, hazards, uniform, pieces, limits, start + offset)
+    result = Splice(arch, lines, hazards, uniform, plan)
     checked = _check(result, cubin.capability)
 
     exits = [line.address for line in checked if line.opcode == "EXIT"]
-    edits = (to_bytes(result.listing.code), result.registers, result.moved, exits)
-    sites = [(site, plan.function) for plan in plans for site in plan.sites]
+    edits = (to_bytes(result.listing.code), registers, plan.spill_bytes, result.moved, exits)
+    sites = [(site, each.function) for each in plans for site in each.sites]
     notes = omissions(
         functions,
         probe,
@@ -96,7 +101,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
         elf_editing.describe(cubin, kernel, *edits, (offset, nbytes)),
         _listing(lines),
         _listing(checked),
-        result.registers,
+        registers,
         tuple(
             finder.describe(
                 site,
@@ -111,57 +116,10 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
         ),
         notes
         + ("The functions that it calls in other sections are not probed.",)
-        * bool(
-            cubin.functions(kernels=False)
-            and any(each.mnemonic.startswith("CALL.ABS") for each in lines)
-        ),
+        * bool(calls_out and cubin.functions(kernels=False)),
         finder.regions,
         polls,
     )
-
-
-class _Compiler:
-    """Similar sites render to one text, which is compiled once."""
-
-    def __init__(
-        self, fragments: Fragments, argument: int, capability: int, target: Target
-    ) -> None:
-        self._fragments, self._argument = fragments, argument
-        self._settings = capability, target.assemblers
-        self.state: list[bool] = []
-        self._state = {}
-        for reg in fragments.state:
-            first = len(self.state)
-            self.state += [reg in fragments.fixed] * (reg.type.bits // 32)
-            self._state[reg] = [f"{STATE}{word}" for word in range(first, len(self.state))]
-
-    def pieces(self) -> tuple[tuple[Piece | None, Piece | None], dict[int, Trampoline]]:
-        fragments, stops = self._fragments, self._fragments.stops
-        codes: list[list[Node]] = [fragments.entry, fragments.exit]
-        codes += [code for stop in stops.values() for code in (stop.before, stop.after)]
-        rendered = [
-            render(code, self._state, self._argument, exits=code is fragments.exit)
-            if code
-            else None
-            for code in codes
-        ]
-        texts = list(dict.fromkeys(each.ptx for each in rendered if each))
-        with ThreadPoolExecutor() as threads:
-            compiled = dict(
-                zip(
-                    texts,
-                    threads.map(lambda ptx: template(ptx, *self._settings), texts),
-                    strict=True,
-                )
-            )
-        entry, leave, *inner = (
-            Piece(compiled[each.ptx], each.ports) if each else None for each in rendered
-        )
-        pairs = zip(stops.items(), inner[::2], inner[1::2], strict=True)
-        return (entry, leave), {
-            index: Trampoline(before, after, stop.needs_result)
-            for (index, stop), before, after in pairs
-        }
 
 
 def _check_probe(probe: Probe) -> None:
@@ -178,16 +136,6 @@ def _check_probe(probe: Probe) -> None:
                     f"The probe {hook.name} {problem}, which has no counterpart in machine code. "
                     "Build the kernel with its PTX."
                 )
-
-
-def _check_registers(needed: int, own: int, most: int, lines: Sequence[Line]) -> None:
-    if needed > own and any(line.opcode == "USETMAXREG" for line in lines):
-        raise InstrumentError("Its warps trade registers, so none is free. Build it with its PTX.")
-    if needed > most:
-        raise InstrumentError(
-            f"With the probe it needs {needed} registers, and its launch allows "
-            f"{most}. Use a lighter probe, or build it with its PTX."
-        )
 
 
 def _check(result: Splice, capability: int) -> list[Line]:

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from neutrino_lab.engine.sass.usage import Usage, split_operands, usage
 from neutrino_lab.errors import InstrumentError
 
 INSTRUCTION_BYTES = 16
 _LINE = re.compile(
     r"^\s*/\*([0-9a-f]{4,})\*/\s+(?:@(!?U?P\w+)\s+)?([A-Z][\w.]*)\s*(.*?)\s*;", re.MULTILINE
 )
-_COMMA = re.compile(r",\s*(?![^\[{]*[\]}])")
+_TARGET = re.compile(r"(?:^|[ ,])(0x[0-9a-f]+)$")
+_RELATIVE = ("BRA", "BSSY", "CALL.REL", "RET.REL", "WARPSYNC.COLLECTIVE")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,17 @@ class Line:
 
     @cached_property
     def operands(self) -> list[str]:
-        return _COMMA.split(self.arguments) if self.arguments else []
+        return split_operands(self.arguments)
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usage(self.guard, self.mnemonic, self.arguments)
+
+    @cached_property
+    def target(self) -> int | None:
+        """The address that a jump, a call or a convergence barrier names."""
+        match = self.mnemonic.startswith(_RELATIVE) and _TARGET.search(self.arguments)
+        return int(match[1], 16) if match else None
 
     @property
     def text(self) -> str:

@@ -20,6 +20,8 @@ _PARAMETER_BANK, _PARAMETER_BYTES, _MOST_REGISTERS, _EXITS, _JUMP_TABLES = (
 )
 #: Attributes that list instructions by address, with the words in each of their entries.
 _ADDRESS_LISTS = {0x1D: 1, 0x25: 1, 0x28: 1, 0x31: 1, 0x39: 4}
+#: The size of its frame, and the least and the most of its stack.
+_STACK_SIZES, _UNKNOWN_SIZE = (0x11, 0x12, 0x23), 0xFFFFFFFF
 _MOST_PARAMETER_BYTES = 0x1100
 _HALF_WORD_FORMAT = 3
 #: The flags of a parameter that is passed by value, below its size.
@@ -71,7 +73,8 @@ def argument_place(cubin: Cubin, kernel: str, nbytes: int) -> tuple[int, int]:
     """Where the parameters start in their bank, and the offset among them of one more."""
     attributes = {key: value for _, key, value in cubins.attribute_records(_info(cubin, kernel))}
     start, used = struct.unpack_from("<HH", attributes[_PARAMETER_BANK], 4)
-    offset = -(-used // 8) * 8
+    # A template can read four words of it at once.
+    offset = -(-(start + used) // 16) * 16 - start
     if offset + nbytes > _MOST_PARAMETER_BYTES:
         raise InstrumentError(
             "Its parameters leave no room for the probe's. Build it with its PTX."
@@ -93,6 +96,7 @@ def describe(
     kernel: str,
     code: bytes,
     registers: int,
+    spill_bytes: int,
     moved: Mapping[int, int],
     exits: Sequence[int],
     argument: tuple[int, int],
@@ -107,6 +111,9 @@ def describe(
     for at, key, value in cubins.attribute_records(cubin.section_data(".nv.info")):
         if key == cubins.REGISTER_COUNT and _words(value)[0] == symbol:
             patch.write_in(".nv.info", at + 8, struct.pack("<I", registers))
+        elif key in _STACK_SIZES and _words(value)[0] == symbol:
+            size = min(_words(value)[1] + -(-spill_bytes // 8) * 8, _UNKNOWN_SIZE)
+            patch.write_in(".nv.info", at + 8, struct.pack("<I", size))
     for section, entry_bytes in ((f".rela{text}", 24), (f".rel{text}", 16)):
         entries = cubin.section_data(section)
         for at in range(0, len(entries), entry_bytes):

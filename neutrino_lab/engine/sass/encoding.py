@@ -7,10 +7,13 @@ from neutrino_lab.errors import InstrumentError
 ZERO_REGISTER, TRUE_PREDICATE, NO_BARRIER = 255, 7, 7
 BARRIERS = 6
 ALL_BARRIERS = (1 << BARRIERS) - 1
-#: Cycles until an integer result can be read, and until a predicate can guard an instruction.
-RESULT_STALL, PREDICATE_STALL = 6, 13
+#: Cycles until an integer result can be read by arithmetic, and by any other instruction.
+RESULT_STALL, OPERAND_STALL = 6, 8
+#: Cycles until a predicate can guard an instruction.
+PREDICATE_STALL = 13
 LONGEST_STALL = 15
-_ALL_PREDICATES, _WORD_SIZE = 0x7F, 4
+STACK_POINTER, NEGATION = 1, 8
+_ALL_PREDICATES, _WORD_SIZE, _EVICT_NORMALLY = 0x7F, 4, 1
 
 
 @dataclass(frozen=True)
@@ -124,10 +127,24 @@ def move_to_uniform(arch: Architecture, destination: int, source: int) -> int:
     return _plain(opcode, *fields, (WRITE_BARRIER, barrier))
 
 
-def load_constant(destination: int, offset: int) -> int:
-    """From the bank of the kernel's parameters. Its result needs a barrier."""
-    fields = (DESTINATION, destination), (SOURCE_A, ZERO_REGISTER), (Bits(38, 16), offset)
-    return _plain(0xB82, *fields, (Bits(73, 3), _WORD_SIZE))
+def unless(destination: int, predicate: str) -> int:
+    """Gives 0 where a predicate such as `P0` or `!P0` holds, and 1 elsewhere."""
+    condition = int(predicate[-1]) | NEGATION * predicate.startswith("!")
+    fields = (DESTINATION, destination), (SOURCE_A, ZERO_REGISTER), (IMMEDIATE, 1)
+    return _plain(0x807, *fields, (SECOND_GUARD, condition))
+
+
+def spill(register: int, offset: int) -> int:
+    return _plain(0x387, (SOURCE_B, register), *_on_stack(offset))
+
+
+def reload(register: int, offset: int) -> int:
+    return _plain(0x983, (DESTINATION, register), *_on_stack(offset))
+
+
+def _on_stack(offset: int) -> tuple[tuple[Bits, int], ...]:
+    address = (SOURCE_A, STACK_POINTER), (Bits(40, 24), offset)
+    return *address, (Bits(73, 3), _WORD_SIZE), (Bits(84, 3), _EVICT_NORMALLY)
 
 
 def save_predicates(register: int) -> int:

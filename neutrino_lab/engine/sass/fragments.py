@@ -11,10 +11,12 @@ from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.sass.lifting import Skeleton
 from neutrino_lab.engine.sass.reading import EARLIER, RegisterReader
+from neutrino_lab.engine.sass.rendering import INSTRUCTION
+from neutrino_lab.engine.sass.usage import LOADS, STORES
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import TRUE, Node, Op, Probe, Reg, all_ops
+from neutrino_lab.probes.ir import TRUE, Node, Op, Probe, Reg, Value, all_ops
 from neutrino_lab.probes.passes import Lowering, Place, Visit
 from neutrino_lab.probes.passes.buffer import WARP
 from neutrino_lab.probes.passes.dead_code import remove_dead_code
@@ -30,20 +32,41 @@ class Stop:
     before: list[Node] = field(default_factory=list)
     after: list[Node] = field(default_factory=list)
     needs_result: bool = False
+    repeats: bool = False
+
+    def choose_place(self, is_access: bool) -> None:
+        """Keep the last place for the instruction, if an access can be under way as it records."""
+        places = [index for index, node in enumerate(self.before) if node is INSTRUCTION]
+        if is_access and places and not self.after and self.before[-1] is not INSTRUCTION:
+            places.pop()
+        self.before = [node for index, node in enumerate(self.before) if index not in places]
 
 
 class Fragments:
     """`stops` are by the instruction's index. `state` is the registers that fragments pass on.
 
-    Those that are `fixed` have one value for the whole warp, from the entry on.
+    Those that are `uniform` have one value for the whole warp. Each of `copies` always equals
+    another, and so needs no place of its own.
     """
 
     def __init__(
-        self, skeleton: Skeleton, plans: Sequence[FunctionPlan], probe: Probe, *, whole_warps: bool
+        self,
+        skeleton: Skeleton,
+        plans: Sequence[FunctionPlan],
+        probe: Probe,
+        *,
+        whole_warps: bool,
+        warp_registers: int,
     ) -> None:
         self._skeleton, self._emit = skeleton, Builder()
         self.lowering = Lowering(
-            probe, WARP_SIZE, probe.hooks, self._emit, whole_warps=whole_warps, keeps_warp=True
+            probe,
+            WARP_SIZE,
+            probe.hooks,
+            self._emit,
+            whole_warps=whole_warps,
+            keeps_warp=True,
+            warp_registers=warp_registers,
         )
         self.entry = self.lowering.prologue()
         self.exit = (
@@ -52,12 +75,19 @@ class Fragments:
         self.stops: dict[int, Stop] = defaultdict(Stop)
         sites = [(plan, site) for plan in plans for site in plan.sites]
         for number, (plan, site) in enumerate(sites):
-            self.stops[site.first.line - 1].before += self._code(
-                plan, site, number, site.first, before=True
-            )
+            index, last = site.first.line - 1, site.lasts[-1].line - 1 if site.lasts else 0
+            # Where paths join, their lanes meet only at the convergence barrier.
+            while (
+                not site.is_instruction and index < last and skeleton.lines[index].opcode == "BSYNC"
+            ):
+                index += 1
+            self.stops[index].before += self._code(plan, site, number, site.first, before=True)
         for number, (plan, site) in reversed(list(enumerate(sites))):
             for last in site.lasts:
                 self._add_after(plan, site, number, last)
+
+        for index, stop in self.stops.items():
+            stop.choose_place(skeleton.lines[index].opcode in LOADS | STORES)
 
         around = [code for stop in self.stops.values() for code in (stop.before, stop.after)]
         live = remove_dead_code([self.entry, self.exit, *around])
@@ -66,7 +96,17 @@ class Fragments:
         }
         self.state = [reg for reg in self.lowering.state if reg in live]
         changed = {op.result for code in (self.exit, *around) for op in all_ops(code)}
-        self.fixed = _uniform_results(self.entry) - changed
+        fixed = {
+            reg: value for reg, value in _fixed_values(self.entry).items() if reg not in changed
+        }
+        self.uniform = self.lowering.warp_state | set(fixed)
+        holders = {fixed[reg]: reg for reg in reversed(self.state) if reg in fixed}
+        is_straight = all(isinstance(node, Op) for node in self.entry)
+        self.copies = {
+            reg: holders[fixed[reg]]
+            for reg in self.state
+            if is_straight and reg in fixed and holders[fixed[reg]] != reg
+        }
 
     def _add_after(self, plan: FunctionPlan, site: Site, number: int, last: Instruction) -> None:
         stop, hooks = (
@@ -98,7 +138,8 @@ class Fragments:
     ) -> list[Node]:
         visits = list(self._visits(plan, site, number, at, before, prefix))
         fragments = self.lowering.run(visits) if visits else ()
-        return [node for fragment in fragments for node in fragment.at_site + fragment.recording]
+        place = [] if prefix else [INSTRUCTION]
+        return [node for each in fragments for node in (*each.at_site, *place, *each.recording)]
 
     def _visits(
         self,
@@ -110,12 +151,16 @@ class Fragments:
         prefix: str,
     ) -> Iterator[Visit]:
         place = Place(repeats=plan.flow.repeats(at))
+        self.stops[at.line - 1].repeats = place.repeats
         for access, hooks in site.hooks.items():
             for hook in (hook for hook in hooks if hook.before == before):
-                inputs = self._inputs(plan, site, at, access, hook, prefix)
+                reader = RegisterReader(self._emit, plan.flow, self._skeleton, prefix)
+                inputs = self._inputs(plan, site, at, access, hook, reader)
                 values = {**inputs.values, **site.constants, ir.SITE: u32(number)}
                 guard = inputs.guard if hook.predicated else TRUE
-                yield Visit((hook,), place, values, guard, setup=tuple(self._emit.take()))
+                yield Visit(
+                    (hook,), place, values, guard, setup=tuple(self._emit.take()), sums=reader.sums
+                )
 
     def _inputs(
         self,
@@ -124,27 +169,28 @@ class Fragments:
         at: Instruction,
         access: Access | None,
         hook: ir.Hook,
-        prefix: str,
+        reader: RegisterReader,
     ) -> Inputs:
-        def binder(prefix: str) -> InputBinder:
-            return InputBinder(
-                self._emit, plan, RegisterReader(self._emit, plan.flow, self._skeleton, prefix)
-            )
-
+        binder = InputBinder(self._emit, plan, reader)
         if not site.is_instruction:
             is_return = site.opcode == FUNCTION and not hook.before
-            return binder(prefix).before(at, None, []) if is_return else Inputs()
-        inputs = binder(prefix).before(at, access, [hook])
-        inputs.values |= {} if hook.before else binder("").after(at, [hook])
+            return binder.before(at, None, []) if is_return else Inputs()
+        inputs = binder.before(at, access, [hook])
+        if not hook.before:
+            later = RegisterReader(self._emit, plan.flow, self._skeleton)
+            inputs.values |= InputBinder(self._emit, plan, later).after(at, [hook])
         return inputs
 
 
-def _uniform_results(nodes: Sequence[Node]) -> set[Reg]:
-    """The warp's index, and plain copies of constants and clocks."""
-    uniform = {WARP}
-    for op in all_ops(nodes):
-        read = [each for each in (*op.args, op.guard) if isinstance(each, Reg)]
-        if op.result and op.result != WARP:
-            is_uniform = op.name in ("mov", "clock", "time") and op.guard == TRUE and op in nodes
-            (uniform.add if is_uniform and uniform.issuperset(read) else uniform.discard)(op.result)
-    return uniform
+def _fixed_values(nodes: Sequence[Node]) -> dict[Reg, Value]:
+    """The registers that end up holding the warp's index, a constant or a clock, and which."""
+    values: dict[Reg, Value] = {}
+    for op in (op for op in all_ops(nodes) if op.result):
+        assert op.result
+        source = op.args[0] if op.name == "mov" else None
+        value = values.get(source) if isinstance(source, Reg) else source
+        value = op.result if op.name in ("clock", "time") or op.result == WARP else value
+        values.pop(op.result, None)
+        if value and op.guard == TRUE and op in nodes:
+            values[op.result] = value
+    return values

@@ -1,148 +1,217 @@
-"""What can still be in flight at each instruction, and which uniform registers are free."""
+"""Which registers a probe may borrow at each instruction, and what it must wait for first.
+
+A register is free if its value is dead and no instruction in flight can still use it.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from neutrino_lab.engine.ptx.planning import FunctionPlan
-from neutrino_lab.engine.sass import encoding
+from neutrino_lab.engine.sass import encoding, liveness
 from neutrino_lab.engine.sass.disassembly import Line
 from neutrino_lab.engine.sass.encoding import (
     BARRIERS,
     NO_BARRIER,
     READ_BARRIER,
+    STALL,
     WAITS,
     WRITE_BARRIER,
 )
-from neutrino_lab.engine.sass.templates import REGISTER, Template
-from neutrino_lab.errors import InstrumentError
+from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, STORES, bit
 
 _SLOW = re.compile(r"LD$|LDG|LDL|ATOM$|ATOMG|TEX|TLD|SULD")
-#: These read their operands late. If nothing overwrites those, ptxas gives them no barrier.
-_READS_LATE = re.compile(r"ST|RED[G]?$|ATOM|LD(?!C)|SU|CCTL|TEX|TLD|SYNCS|SHFL")
-_LOADS = re.compile(r"LD[GSL]?$|ATOM[GS]?$")
 #: These set a predicate late. If a later one of their queue has a barrier, they may have none.
 _SETS_PREDICATE_LATE = ("SHFL", "MATCH", "ATOM", "ATOMG", "SYNCS")
-#: These name only the first of many uniform registers.
-_WIDE = re.compile(r"GMMA|UTMA|UBLK|UTC")
-_UNIFORM_PAIRS, _UNIFORM_PREDICATES = 31, 7
+_IN_ORDER = ("LDS", "LDSM")
+#: These have no barrier. On any architecture, they are done after this many cycles.
+_PRODUCTS, _PRODUCT_CYCLES = ("HMMA", "IMMA"), 80
+_STACK_POINTER = bit("R", encoding.STACK_POINTER)
+_ASSERTION = "__assertfail"
+_SYSTEM_CALLS = {_ASSERTION, "vprintf", "malloc", "free"}
+#: What those can read: their arguments and the return address.
+_SYSTEM_CALL_READS = sum(bit("R", number) for number in (*range(16), 20, 21))
+# What is in flight is one number, with a row of bits for each barrier and one for what has none.
+_ROW_BITS, _BORROWABLE = FILES["UR"], GENERAL | PREDICATES
+_UNCOVERED, _WHOLE_ROW = BARRIERS, (1 << _ROW_BITS) - 1
+_EVERY_ROW = sum(1 << row * _ROW_BITS for row in range(BARRIERS + 1))
+#: The bit of RZ marks a barrier that a load from device memory holds.
+_LOADING = bit("R", encoding.ZERO_REGISTER)
 
 
 class Hazards:
-    """`code` is the kernel, with barriers added where a probe must be able to wait."""
+    """Ask what is `free`, `borrow` some of it, and then take the `code`."""
 
     def __init__(
-        self, lines: Sequence[Line], plans: Sequence[FunctionPlan], *, at_sites: bool, at_exit: bool
+        self, lines: Sequence[Line], jump_tables: Mapping[int, Sequence[int]], callees: set[str]
     ) -> None:
-        self._lines = lines
+        """`callees` are the functions in other sections that it can call."""
+        self._lines, self.has_returning_calls = lines, bool(callees - {_ASSERTION})
+        self._call_reads = GENERAL if callees - _SYSTEM_CALLS else _SYSTEM_CALL_READS
+        self._edges = liveness.successors(lines, jump_tables)
         uses = [0] * BARRIERS
         for line in lines:
             if (barrier := WRITE_BARRIER.get(line.bits)) != NO_BARRIER:
                 uses[barrier] += len(lines) if _SLOW.match(line.opcode) else 1
         self._by_use = sorted(range(BARRIERS), key=uses.__getitem__)
-        self.code = [self._with_barrier(line, at_sites, at_exit) for line in lines]
-        #: For each instruction, the barriers of slow loads, and above them those of predicates.
-        self._pending = [0] * len(lines)
-        for plan in plans if at_sites else ():
-            self._follow(plan)
+        self._spare, self._borrowed = self._by_use[0], 0
+        self._code = [self._with_write_barrier(line) for line in lines]
+
+        waited = [_rows(WAITS.get(bits)) for bits in self._code]
+        ended = [rows | _overwritten(line) for line, rows in zip(lines, waited, strict=True)]
+        self._started = [self._starts(*each) for each in zip(lines, self._code, strict=True)]
+        for index, results in _covered_results(lines):
+            ended[index] |= results << _UNCOVERED * _ROW_BITS
+            self._started[index] |= results << WRITE_BARRIER.get(lines[index].bits) * _ROW_BITS
+        arriving = liveness.spread(self._edges, self._started, ended)
+        self._in_flight = [each & ~rows for each, rows in zip(arriving, waited, strict=True)]
+        for index, registers in _recent_products(lines, self._edges):
+            self._in_flight[index] |= registers << _UNCOVERED * _ROW_BITS
+
+    def free(self, index: int, *, across: bool) -> int:
+        """The registers and predicates to borrow before an instruction, or `across` it."""
+        line, live = self._lines[index], self._live[index]
+        live &= ~line.usage.sets if not line.guard else -1
+        needed = (live | self._reads(line)) & self._written[index] | line.usage.writes * across
+        return self.free_at_exit(index) & ~needed
+
+    def free_at_exit(self, index: int) -> int:
+        """The same for the lanes that leave at an `EXIT`."""
+        rows = self._rows_at(index, after=False)
+        return _BORROWABLE & ~(rows[_UNCOVERED] | self._loading(rows) | _STACK_POINTER)
+
+    def spillable(self, index: int) -> int:
+        """The registers that can be put aside around an instruction, after waiting for them."""
+        usage, uncovered = self._lines[index].usage, self._rows_at(index, after=False)[_UNCOVERED]
+        has_stack = (
+            index
+            and self._lines[0].usage.sets & _STACK_POINTER
+            and not usage.writes & _STACK_POINTER
+        )
+        needed = usage.reads | usage.writes | uncovered | _STACK_POINTER
+        return GENERAL & ~needed if has_stack else 0
+
+    @property
+    def has_fixed_stack(self) -> bool:
+        """Whether the stack pointer is set first, and then left alone."""
+        moves = [n for n, line in enumerate(self._lines) if line.usage.writes & _STACK_POINTER]
+        return moves == [0] and not self.has_returning_calls
+
+    def unchanged(self, index: int) -> int:
+        return GENERAL & ~self._lines[index].usage.writes
+
+    def busy(self, index: int) -> int:
+        """Borrowing any of these takes a wait."""
+        return liveness.union(self._rows_at(index, after=False))
+
+    def borrow(self, index: int, registers: int) -> int:
+        """Returns the barriers to wait for."""
+        rows = self._rows_at(index, after=False)
+        self._borrowed |= registers
+        return sum(1 << barrier for barrier in range(BARRIERS) if rows[barrier] & registers)
+
+    def code(self) -> list[int]:
+        """The kernel, with a barrier on each access whose operands a probe borrows."""
+        return [
+            encoding.with_stall(READ_BARRIER.set(bits, self._spare), 2)
+            if _lacks_read_barrier(line, bits) and line.usage.reads & self._borrowed
+            else bits
+            for line, bits in zip(self._lines, self._code, strict=True)
+        ]
 
     def quiet_barrier(self, index: int, *, after: bool) -> int:
         """A barrier for the probe's own use, on which it would not also wait for a load."""
-        pending = self._after(index, self._pending[index]) if after else self._pending[index]
-        return min(self._by_use, key=lambda barrier: pending >> barrier & 1)
+        rows = self._rows_at(index, after=after)
+        return min(self._by_use, key=lambda barrier: rows[barrier] & _LOADING)
 
     def predicate_barriers(self, index: int, *, after: bool) -> int:
         """The barriers to wait for before the predicates are saved."""
-        return (
-            self._after(index, self._pending[index]) if after else self._pending[index]
-        ) >> BARRIERS
-
-    def free_uniform(self, wanted: set[tuple[str, int]]) -> dict[tuple[str, int], int]:
-        """Move these to ones that the kernel never uses, as they belong to the whole warp.
-
-        Registers move in aligned pairs, since an instruction names only the first of its pair.
-        """
-        pairs = sorted({number // 2 for file, number in wanted if file == "UR"})
-        predicates = sorted(number for file, number in wanted if file == "UP")
-        free_pairs, free_predicates = self._free
-        if len(pairs) > len(free_pairs) or len(predicates) > len(free_predicates):
-            raise InstrumentError(
-                "It leaves the probe too few uniform registers. Build it with its PTX."
-            )
-        return {
-            (file, number): 2 * free_pairs[pairs.index(number // 2)] + number % 2
-            if file == "UR"
-            else free_predicates[predicates.index(number)]
-            for file, number in wanted
-        }
-
-    def reserve_uniform(self, count: int, templates: Sequence[Template]) -> list[str]:
-        """Uniform registers that last through the kernel, if it leaves enough for `templates`."""
-        pairs = [{n // 2 for file, n in each.uniform if file == "UR"} for each in templates]
-        free, needed = self._free[0], -(-count // 2)
-        taken = free[:needed]
-        # The entry's code keeps its own uniform registers, and so does code in other sections.
-        if (
-            len(free) < needed + max(map(len, pairs), default=0)
-            or any(each & set(taken) for each in pairs)
-            or any(line.mnemonic.startswith("CALL.ABS") for line in self._lines)
-        ):
-            return []
-        del free[:needed]
-        return [f"UR{2 * pair + half}" for pair in taken for half in (0, 1)][:count]
+        rows = self._rows_at(index, after=after)
+        return sum(1 << barrier for barrier in range(BARRIERS) if rows[barrier] & PREDICATES)
 
     @cached_property
-    def _free(self) -> tuple[list[int], list[int]]:
-        pairs, predicates = set(range(_UNIFORM_PAIRS)), set(range(_UNIFORM_PREDICATES))
-        for line in (line for line in self._lines if "U" in line.text):
-            width = 8 if _WIDE.search(line.opcode) else 4 if "128" in line.modifiers else 1
-            predicates = set() if "UPR" in line.arguments else predicates
-            for file, number in REGISTER.findall(line.text):
-                pairs -= {(int(number) + extra) // 2 for extra in range(width * (file == "UR"))}
-                predicates -= {int(number)} if file == "UP" else set()
-        return sorted(pairs, reverse=True), sorted(predicates)
+    def _live(self) -> list[int]:
+        return liveness.live_after(self._lines, self._edges, list(map(self._reads, self._lines)))
 
-    def _with_barrier(self, line: Line, at_sites: bool, at_exit: bool) -> int:
-        bits, spare = line.bits, self._by_use[0]
-        if (
-            WRITE_BARRIER.get(bits) != NO_BARRIER
-            or line.guard == "!PT"
-            or not REGISTER.search(line.arguments)
-        ):
-            return bits
-        if at_sites and line.opcode in _SETS_PREDICATE_LATE and _sets_predicate(line):
-            return encoding.with_stall(WRITE_BARRIER.set(bits, spare), 2)
-        if at_exit and _LOADS.match(line.opcode):
-            # A volatile load whose value is unused can land after the exit's code has begun.
-            return encoding.with_stall(WRITE_BARRIER.set(bits, spare), 2)
-        if at_exit and _READS_LATE.match(line.opcode) and READ_BARRIER.get(bits) == NO_BARRIER:
-            return encoding.with_stall(READ_BARRIER.set(bits, spare), 2)
-        return bits
+    @cached_property
+    def _written(self) -> list[int]:
+        """What some path has written so far. A guarded write leaves a register live before it."""
+        writes = [line.usage.writes | _BORROWABLE * _calls_out(line) for line in self._lines]
+        return liveness.spread(self._edges, writes, [0] * len(writes))
 
-    def _follow(self, plan: FunctionPlan) -> None:
-        blocks = plan.flow.graph.blocks
-        at_start, waiting = [0] * len(blocks), list(reversed(blocks))
-        while waiting:
-            block = waiting.pop()
-            pending = at_start[block.index]
-            for index in (instruction.line - 1 for instruction in block.instructions):
-                waits = WAITS.get(self.code[index])
-                self._pending[index] = pending & ~(waits | waits << BARRIERS)
-                pending = self._after(index, self._pending[index])
-            for successor in block.successors:
-                if pending & ~at_start[successor]:
-                    at_start[successor] |= pending
-                    waiting.append(blocks[successor])
+    def _reads(self, line: Line) -> int:
+        return line.usage.reads | self._call_reads * _calls_out(line)
 
-    def _after(self, index: int, pending: int) -> int:
-        line, barrier = self._lines[index], WRITE_BARRIER.get(self.code[index])
-        if barrier == NO_BARRIER:
-            return pending
+    def _rows_at(self, index: int, *, after: bool) -> list[int]:
+        state = self._in_flight[index] | self._started[index] * after
+        return [state >> row * _ROW_BITS & _WHOLE_ROW for row in range(BARRIERS + 1)]
+
+    def _loading(self, rows: Sequence[int]) -> int:
+        return liveness.union([row for row in rows if row & _LOADING])
+
+    def _with_write_barrier(self, line: Line) -> int:
+        is_late = line.opcode in _SETS_PREDICATE_LATE and line.usage.writes & PREDICATES
+        if is_late and WRITE_BARRIER.get(line.bits) == NO_BARRIER and line.guard != "!PT":
+            return encoding.with_stall(WRITE_BARRIER.set(line.bits, self._spare), 2)
+        return line.bits
+
+    def _starts(self, line: Line, bits: int) -> int:
+        written, read = WRITE_BARRIER.get(bits), READ_BARRIER.get(bits)
+        if (not line.usage.is_late or line.opcode in _PRODUCTS) and written == read == NO_BARRIER:
+            return 0
+        read = self._spare if _lacks_read_barrier(line, bits) else read
+        read = min(written if read == NO_BARRIER else read, _UNCOVERED)
+        is_loading = bool(_SLOW.match(line.opcode)) and written != NO_BARRIER
+        results = line.usage.writes & _BORROWABLE | _LOADING * is_loading
         return (
-            pending
-            | (bool(_SLOW.match(line.opcode)) | _sets_predicate(line) << BARRIERS) << barrier
+            results << min(written, _UNCOVERED) * _ROW_BITS
+            | (line.usage.reads & GENERAL) << read * _ROW_BITS
         )
 
 
-def _sets_predicate(line: Line) -> bool:
-    return any(re.fullmatch(r"P\d", operand) for operand in line.operands[:2])
+def _covered_results(lines: Sequence[Line]) -> Iterator[tuple[int, int]]:
+    """Loads of shared memory return in order, so only the last of a run needs a barrier."""
+    waiting = dict.fromkeys(_IN_ORDER, 0)
+    for index, line in enumerate(lines):
+        if line.opcode in liveness.JUMPS:
+            waiting = dict.fromkeys(_IN_ORDER, 0)
+        elif line.opcode in waiting and WRITE_BARRIER.get(line.bits) == NO_BARRIER:
+            waiting[line.opcode] |= line.usage.sets
+        elif line.opcode in waiting and not line.guard:
+            yield index, waiting[line.opcode]
+            waiting[line.opcode] = 0
+
+
+def _recent_products(lines: Sequence[Line], edges: liveness.Edges) -> Iterator[tuple[int, int]]:
+    """The instructions that can come while a tensor core still uses these registers."""
+    for first, product in enumerate(lines):
+        if product.opcode in _PRODUCTS:
+            registers, ages = (product.usage.reads | product.usage.writes) & GENERAL, {first: 0}
+            pending = [first]
+            while pending:
+                age = ages[index := pending.pop()] + STALL.get(lines[index].bits)
+                for each in (
+                    each for each in edges[index] if age < ages.get(each, _PRODUCT_CYCLES)
+                ):
+                    ages[each] = age
+                    pending.append(each)
+            yield from ((index, registers) for index in ages)
+
+
+def _lacks_read_barrier(line: Line, bits: int) -> bool:
+    """ptxas gives an access none unless something soon overwrites its operands."""
+    is_access = line.opcode in STORES or bool(_SLOW.match(line.opcode))
+    has_operands = line.usage.reads & GENERAL and line.guard != "!PT"
+    return bool(is_access and has_operands and READ_BARRIER.get(bits) == NO_BARRIER)
+
+
+def _overwritten(line: Line) -> int:
+    """ptxas has made sure that nothing is in flight on what a quick instruction overwrites."""
+    return 0 if line.guard or line.usage.is_late else (line.usage.sets & _BORROWABLE) * _EVERY_ROW
+
+
+def _calls_out(line: Line) -> bool:
+    return line.mnemonic.startswith("CALL.ABS")
+
+
+def _rows(barriers: int) -> int:
+    return sum(_WHOLE_ROW << row * _ROW_BITS for row in range(BARRIERS) if barriers >> row & 1)

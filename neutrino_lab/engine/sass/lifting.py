@@ -90,11 +90,11 @@ class Skeleton:
         self._targets: set[int] = set()
         used = len(lines)
         while used > 1 and (
-            lines[used - 1].opcode == "NOP" or target(lines[used - 1]) == lines[used - 1].address
+            lines[used - 1].opcode == "NOP" or lines[used - 1].target == lines[used - 1].address
         ):
             used -= 1
         texts = [self._lift(line) for line in lines[:used]]
-        called = (target(line) for line in lines if line.mnemonic.startswith("CALL.REL"))
+        called = (line.target for line in lines if line.mnemonic.startswith("CALL.REL"))
         callees = {address for address in called if address} - self._targets
 
         self.sources = {name: source for source, name in self._names.items()}
@@ -131,10 +131,10 @@ class Skeleton:
             return self._copy(line)
         if line.mnemonic.startswith("CALL.REL") and line.arguments.startswith(("R", "UR")):
             raise InstrumentError("It calls through a function pointer. Inline the call.")
-        if opcode == "CALL" and target(line) and not self._returns_to(line):
+        if opcode == "CALL" and line.target and not self._returns_to(line):
             opcode = "BRA"
         if opcode in ("BRA", "BRX"):
-            targets = [target(line)] if opcode == "BRA" else self._jump_tables.get(line.address, ())
+            targets = [line.target] if opcode == "BRA" else self._jump_tables.get(line.address, ())
             if not targets or None in targets:
                 raise InstrumentError(
                     f"The targets of its {line.text} are unknown. Build it with PTX."
@@ -199,15 +199,6 @@ class Skeleton:
 
     def _name(self, source: Source) -> str:
         return self._names.setdefault(source, f"v{len(self._names)}_")
-
-
-def target(line: Line) -> int | None:
-    """The address that a jump, a call or a convergence barrier names."""
-    is_relative = line.opcode in ("BRA", "BSSY") or line.mnemonic.startswith(
-        ("CALL.REL", "RET.REL")
-    )
-    match = re.search(r"(?:^|[ ,])(0x[0-9a-f]+)$", line.arguments) if is_relative else None
-    return int(match[1], 16) if match else None
 
 
 def _address(operand: str, bits: int, low_bits: int = 0) -> Sum:

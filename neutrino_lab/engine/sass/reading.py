@@ -9,13 +9,12 @@ from neutrino_lab.probes.ir import TRUE, Reg, Value, wrap
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.ptx_syntax import Name
 
-#: The word in which a trampoline has saved the kernel's predicates.
-PREDICATES = "PR"
 #: Before a register's name, this means the value that it had before the instruction.
 EARLIER = "earlier "
 
 
 def word(emit: Builder, register: str) -> Value:
+    """A predicate, such as `P0` or `!P0`, gives 1 or 0."""
     return emit.op("mov", Type.U32, Reg(register, Type.U32, "kernel"))
 
 
@@ -29,6 +28,8 @@ class RegisterReader(OperandReader):
     def __init__(self, emit: Builder, flow: Dataflow, skeleton: Skeleton, prefix: str = "") -> None:
         super().__init__(emit, flow, skeleton.module, {})
         self._sources, self._prefix = skeleton.sources, prefix
+        #: The 64-bit addresses that are another value plus a constant.
+        self.sums: dict[Value, tuple[Value, int]] = {}
 
     def name(self, name: Name) -> Value:
         emit, source = self._emit, self._sources[name.text]
@@ -57,10 +58,7 @@ class RegisterReader(OperandReader):
                     f"A site depends on the uniform predicate {predicate}, which a probe cannot "
                     "read. Build the kernel with its PTX."
                 )
-            bit = emit.binary(
-                "and", self._word(PREDICATES), emit.site_constant(1 << int(predicate[-1]))
-            )
-            tests.append(emit.binary("eq" if predicate[0] == "!" else "ne", bit, 0))
+            tests.append(emit.binary("ne", self._word(predicate), 0))
         return emit.both(*tests)
 
     def _sum(self, source: Sum) -> Value:
@@ -69,9 +67,15 @@ class RegisterReader(OperandReader):
             emit.binary("mul", emit.cast(self._term(each), kind), each.scale)
             for each in source.terms
         ]
-        if source.offset is not None:
-            terms.append(emit.cast(emit.cast(emit.site_constant(source.offset), Type.S32), kind))
-        return emit.add(wrap(0, kind), *terms)
+        base = emit.add(wrap(0, kind), *terms)
+        if source.offset is None:
+            return base
+        total = emit.add(
+            base, emit.cast(emit.cast(emit.site_constant(source.offset), Type.S32), kind)
+        )
+        if kind is Type.U64:
+            self.sums[total] = base, source.offset
+        return total
 
     def _term(self, term: Term) -> Value:
         file, _, number = term.register.rpartition("R")

@@ -4,131 +4,163 @@ A marker is an access to shared memory, which later becomes a move. Its address 
 lane, so that ptxas does not take the value to be the same in all of them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from neutrino_lab.engine.ptx.selection import Selector
+from neutrino_lab.engine.ptx.selection import ARGUMENT, Selector
 from neutrino_lab.engine.sass import division
-from neutrino_lab.engine.sass.reading import join, word
-from neutrino_lab.probes.builder import Builder
-from neutrino_lab.probes.ir import (
-    TRUE,
-    Const,
-    Node,
-    Op,
-    Rarely,
-    Reg,
-    Value,
-    all_ops,
-    all_reads,
-    wrap,
-)
+from neutrino_lab.engine.sass.reading import join
+from neutrino_lab.probes.builder import Builder, u32
+from neutrino_lab.probes.ir import TRUE, Const, Node, Op, Rarely, Reg, Value, wrap
 from neutrino_lab.probes.schema import Type
 
 MARKER_BYTES = 64
-#: The marker that only keeps a value from being computed later than it stands.
-PIN = 1
-_FIRST_PORT = 2
-_BASE = Reg("markers", Type.U32)
-#: Where the markers' base comes from, in PTX and in machine code. Nothing else reads it.
-_BASE_REGISTER, BASE_SOURCE = "%lanemask_eq", "SR_EQMASK"
+#: A marker's port says what it stands for. `PIN` only keeps a value from being computed later.
+#: The ports from `FIRST_STATE` are the words of the probe's state.
+PIN, INSTRUCTION_PORT, FIRST_STATE, FIRST_OTHER = 1, 2, 64, 255
+#: Where in a fragment the probed instruction itself can run.
+INSTRUCTION = Op("wait", None, text="instruction")
+_BASE = Reg("markers", Type.U32, "kernel")
+_PREAMBLE = f".reg .b32 {_BASE.name}; mov.u32 {_BASE.name}, %lanemask_eq;"
+_BALLAST_START, _BALLAST_END = "// start", "// end"
 #: These work on whichever lanes are running. With a mask, ptxas would add waits for absent ones.
 _CROSS_LANE = ("ballot", "all", "any", "shuffle")
+_FLAT_BLOCK = {"thread": "%tid.x", "block_threads": "%ntid.x"}
+
+
+@dataclass(frozen=True)
+class Style:
+    """What all the fragments of a kernel share.
+
+    `state` numbers the words of each state register. `copies` share those of another.
+    `is_frugal` spares uniform registers.
+    """
+
+    state: Mapping[Reg, Sequence[int]]
+    copies: Collection[Reg]
+    argument_bytes: int
+    has_flat_blocks: bool
+    has_flat_grid: bool
+    is_frugal: bool
 
 
 @dataclass(frozen=True)
 class Rendered:
-    """`ports` names what each marker reads or writes: a register, a number such as `0x10`, or a
-    constant such as `c[0x0][0x210]`.
-    """
+    """`ports` names what each marker from `FIRST_OTHER` on reads: a register or a number."""
 
     ptx: str
     ports: dict[int, str]
 
 
-def render(
-    nodes: Sequence[Node],
-    state: Mapping[Reg, Sequence[str]],
-    argument_offset: int,
-    *,
-    exits: bool,
-) -> Rendered:
-    """`state` names the words of each state register. The extra argument lies at `argument_offset`
-    in the kernel's constant bank.
-    """
-    emit, selector = Builder("edge"), Selector()
-    emit.nodes.append(Op("ptx", _BASE, text=f"mov.u32 {{d}}, {_BASE_REGISTER}"))
-    written = {op.result for op in all_ops(nodes)}
-    for reg in (reg for reg in state if reg in written or reg in all_reads(nodes)):
-        low, *high = (word(emit, name) for name in state[reg])
-        bits = join(emit, low, high[0]) if high else low
-        emit.nodes.append(Op("mov", reg, (bits,)))
-    emit.nodes += nodes
-    for reg in (reg for reg in state if reg in written and not exits):
-        for name, value in zip(state[reg], emit.words(reg), strict=True):
-            emit.nodes.append(Op("mov", Reg(name, Type.U32, "kernel"), (value,)))
+def render(nodes: Sequence[Node], style: Style, *, exits: bool) -> Rendered:
+    marker, selector = _Marker(style), Selector()
+    body = marker.rewrite(nodes)
     if not exits:
         # Every lane must get to the end, together. Without a vote, ptxas would let some exit early.
-        emit.nodes.append(_pin(emit.op("ptx", Type.U32, text="vote.sync.ballot.b32 {d}, 1, -1")))
-
-    marker = _Marker(argument_offset)
-    body = selector.render(marker.rewrite(emit.take()))
+        voted = Reg("voted", Type.U32)
+        body += [Op("ptx", voted, text="vote.sync.ballot.b32 {d}, 1, -1"), _pin(voted)]
+    lines = [_PREAMBLE, _BALLAST_START, *selector.render(body), _BALLAST_END]
+    header = f".entry fragment(.param .align 8 .b8 {ARGUMENT}[{style.argument_bytes}])"
     return Rendered(
-        "\n".join([".entry fragment()", "{", *selector.declarations(), *body, "ret;", "}"]),
-        marker.ports,
+        "\n".join([header, "{", *selector.declarations(), *lines, "ret;", "}"]), marker.ports
     )
 
 
+def with_ballast(ptx: str, count: int) -> str:
+    """Hold values that nothing needs. ptxas then has to do with fewer registers than it would."""
+    names = [f"ballast{number}" for number in range(count)]
+    address = f"[{_BASE.name}+{PIN * MARKER_BYTES}]"
+    loads = (f".reg .b32 {name}; ld.volatile.shared.b32 {name}, {address};" for name in names)
+    stores = (f"st.volatile.shared.b32 {address}, {name};" for name in names)
+    return ptx.replace(_BALLAST_START, "\n".join(loads)).replace(_BALLAST_END, "\n".join(stores))
+
+
 class _Marker:
-    def __init__(self, argument_offset: int) -> None:
-        self._argument_offset = argument_offset
+    def __init__(self, style: Style) -> None:
+        self._style = style
         self.ports: dict[int, str] = {}
         self._emit = Builder("marker")
+        self._constants: dict[Value, Op] = {}
 
     def rewrite(self, nodes: Sequence[Node], *, is_rare: bool = False) -> list[Node]:
+        """Little is held across a branch: state and constants are read anew where they are used."""
         rewritten: list[Node] = []
+        held: set[Value] = set()
+        changed: dict[Reg, None] = {}
         for node in nodes:
+            read = (node.guard, *(() if isinstance(node, Rarely) else node.args))
+            if isinstance(node, Op) and node.name == "constant" and node.result:
+                self._constants[node.result] = node
+                continue
+            for reg in dict.fromkeys(read):
+                if reg in self._constants and reg not in held:
+                    rewritten += self._op(self._constants[reg], is_rare)
+                    held.add(reg)
+                if isinstance(reg, Reg) and reg in self._style.state and reg not in held:
+                    rewritten += self._read_state(reg)
+                    held.add(reg)
             if isinstance(node, Rarely):
+                rewritten += [pin for reg in changed for pin in self._write_state(reg)]
                 rewritten.append(replace(node, body=tuple(self.rewrite(node.body, is_rare=True))))
+                held, changed = set(), {}
             elif isinstance(node, Op):
                 rewritten += self._op(node, is_rare)
-        return rewritten
+                if node.result in self._style.state:
+                    held.add(node.result)
+                    changed |= {} if node.result in self._style.copies else {node.result: None}
+        return rewritten + [pin for reg in changed for pin in self._write_state(reg)]
+
+    def _read_state(self, reg: Reg) -> list[Node]:
+        low, *high = (self._input(FIRST_STATE + word) for word in self._style.state[reg])
+        value = join(self._emit, low, high[0]) if high else low
+        return [*self._emit.take(), Op("mov", reg, (value,))]
+
+    def _write_state(self, reg: Reg) -> list[Node]:
+        pairs = zip(self._style.state[reg], self._emit.words(reg), strict=True)
+        pins = [_pin(value, FIRST_STATE + word) for word, value in pairs]
+        return [*self._emit.take(), *pins]
 
     def _op(self, op: Op, is_rare: bool) -> list[Node]:
-        source = op.args[0] if op.args else None
+        emit, style, source = self._emit, self._style, op.args[0] if op.args else None
+        if op is INSTRUCTION:
+            return [_pin(u32(0), INSTRUCTION_PORT)]
         if op.name == "constant" and isinstance(source, Const):
-            return [_input(op.result, self._port(hex(int(source.value))))]
-        if op.name == "argument" and isinstance(source, Const) and op.result:
-            return self._argument(op.result, self._argument_offset + int(source.value))
-        if op.name == "active" and op.result:
-            # What ptxas knows to be uniform it keeps in uniform registers, of which few are free.
-            members = self._emit.binary("xor", self._emit.op("active", Type.U32), self._word("RZ"))
-            return [*self._emit.take(), Op("mov", op.result, (members,))]
+            return self._copy(op, self._word(hex(int(source.value))))
         if op.name == "mov" and isinstance(source, Reg) and source.home == "kernel":
-            return [_input(op.result, self._port(source.name))]
-        if op.result and op.result.home == "kernel":
-            return [_pin(op.args[0], self._port(op.result.name))]
+            return self._copy(op, self._word(source.name))
+        if style.is_frugal and op.name == "argument":
+            # What ptxas knows to be uniform it keeps in uniform registers.
+            start = emit.op("ptx", Type.U64, text=f"mov.u64 {{d}}, {ARGUMENT}")
+            address = emit.offset(start, self._word("RZ"), 1)
+            assert op.result
+            text = f"ld.param.{op.result.type} {{d}}, [{{1}}+{{0}}]"
+            return [*emit.take(), replace(op, args=(*op.args, address), text=text)]
+        if style.is_frugal and op.name == "active":
+            return self._copy(op, emit.binary("xor", emit.op("active", Type.U32), self._word("RZ")))
+        if style.has_flat_blocks and op.name in _FLAT_BLOCK:
+            return [replace(op, text=f"mov.u32 {{d}}, {_FLAT_BLOCK[op.name]}")]
+        if style.has_flat_grid and op.name == "block":
+            return [replace(op, text="mov.u32 {d}, %ctaid.x")]
         if op.name in _CROSS_LANE:
             return [replace(op, args=(*op.args[:-1], wrap(-1, Type.U32)))]
         if op.name == "sync":
             return []
         if division.needs_expanding(op):
-            return self.rewrite(division.expand(self._emit, op))
+            return self.rewrite(division.expand(emit, op))
         if op.guard == TRUE or not (op.name.startswith("atomic") or op.name == "store"):
             return [op]
         return self._predicated(op, is_rare)
 
-    def _argument(self, result: Reg, offset: int) -> list[Node]:
-        low, *high = (
-            self._word(f"c[0x0][{offset + at:#x}]") for at in range(0, result.type.bits // 8, 4)
-        )
-        value = join(self._emit, low, high[0]) if high else low
-        return [*self._emit.take(), Op("mov", result, (value,))]
+    def _copy(self, op: Op, value: Value) -> list[Node]:
+        return [*self._emit.take(), Op("mov", op.result, (value,))]
 
     def _word(self, name: str) -> Reg:
-        port = self._port(name)
-        self._emit.nodes.append(_input(reg := Reg(f"port{port}", Type.U32), port))
-        return reg
+        self.ports[port := FIRST_OTHER + len(self.ports)] = name
+        return self._input(port)
+
+    def _input(self, port: int) -> Reg:
+        text = f"ld.volatile.shared.b32 {{d}}, [{{0}}+{port * MARKER_BYTES}]"
+        return self._emit.op("ptx", Type.U32, _BASE, text=text)
 
     def _predicated(self, op: Op, is_rare: bool) -> list[Node]:
         """ptxas would branch around an operation and what only it needs. Lanes must not part."""
@@ -139,15 +171,6 @@ class _Marker:
         for value in (address, *values) if is_rare or op.name != "store" else ():
             emit.nodes += [_pin(each) for each in emit.words(value) if isinstance(each, Reg)]
         return [*emit.take(), replace(op, args=(address, *values))]
-
-    def _port(self, name: str) -> int:
-        self.ports[port := _FIRST_PORT + len(self.ports)] = name
-        return port
-
-
-def _input(result: Reg | None, port: int) -> Op:
-    text = f"ld.volatile.shared.b32 {{d}}, [{{0}}+{port * MARKER_BYTES}]"
-    return Op("ptx", result, (_BASE,), text=text)
 
 
 def _pin(value: Value, port: int = PIN) -> Op:

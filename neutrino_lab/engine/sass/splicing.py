@@ -1,19 +1,19 @@
 """Replace each probed instruction with a jump to a trampoline. Nothing else moves.
 
-A trampoline saves the predicates, runs the probe on registers above the kernel's own, restores the
-predicates, runs the displaced instruction and jumps back.
+A trampoline runs the probe on borrowed registers, runs the displaced instruction and jumps back.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from neutrino_lab.engine.sass import encoding
+from neutrino_lab.engine.sass import encoding, liveness
+from neutrino_lab.engine.sass.borrowing import Loan, Piece, Trampoline
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
-    ALL_BARRIERS,
     LONGEST_STALL,
     NO_BARRIER,
+    OPERAND_STALL,
     PREDICATE_STALL,
     WAITS,
     WRITE_BARRIER,
@@ -22,34 +22,38 @@ from neutrino_lab.engine.sass.encoding import (
     with_waits,
 )
 from neutrino_lab.engine.sass.hazards import Hazards
-from neutrino_lab.engine.sass.placing import Listing, Renaming
-from neutrino_lab.engine.sass.reading import EARLIER, PREDICATES
-from neutrino_lab.engine.sass.templates import RESERVED_REGISTERS, Template
+from neutrino_lab.engine.sass.placing import Insertions, Listing, Renaming
+from neutrino_lab.engine.sass.reading import EARLIER
+from neutrino_lab.engine.sass.rendering import FIRST_OTHER, FIRST_STATE
+from neutrino_lab.engine.sass.uniform import UniformRegisters
+from neutrino_lab.engine.sass.usage import LOADS, PREDICATES, members
 from neutrino_lab.errors import InstrumentError
 
-#: Before a number, this names a word of the probe's state.
-STATE = "state "
-_VECTOR = 4
 _PADDING_INSTRUCTIONS = 16
+_EVERYTHING = -1
+#: After these, the warp can go on at another place.
+_MAY_SWITCH = (*liveness.JUMPS, "BAR", "BSYNC", "NANOSLEEP", "YIELD")
+#: The instructions that can run before a probe's stores are waited for.
+_LOOKAHEAD = 16
 
 
 @dataclass(frozen=True)
-class Piece:
-    template: Template
-    ports: dict[int, str]
+class Plan:
+    """Where everything goes. `state` names the register of each word of the probe's state."""
 
-
-@dataclass(frozen=True)
-class Trampoline:
-    before: Piece | None = None
-    after: Piece | None = None
-    needs_result: bool = False
+    entry: tuple[Piece, Loan] | None
+    exit: tuple[Piece, Loan] | None
+    sites: dict[int, tuple[Trampoline, Loan]]
+    state: Sequence[str]
+    #: The registers of the state that wait on the stack from the entry to the exit.
+    parked: int
+    #: Where the extra argument lies in the constant bank.
+    argument: int
 
     @property
-    def carried(self) -> list[str]:
-        """What the code after the instruction needs from before it."""
-        ports = self.after.ports.values() if self.after else ()
-        return list(dict.fromkeys(name for name in ports if name.startswith(EARLIER)))
+    def spill_bytes(self) -> int:
+        spilled = (self.parked, *(loan.spilled for _, loan in self.sites.values()))
+        return 4 * max(each.bit_count() for each in spilled)
 
 
 class Splice:
@@ -60,131 +64,179 @@ class Splice:
         arch: Architecture,
         lines: Sequence[Line],
         hazards: Hazards,
-        kernel_registers: int,
-        state: Sequence[bool],
-        ends: tuple[Piece | None, Piece | None],
-        trampolines: dict[int, Trampoline],
+        uniform: UniformRegisters,
+        plan: Plan,
     ) -> None:
-        """`ends` are for the kernel's entry and exit, where its own registers are free.
-
-        `state` says of each word whether the entry fixes it for the whole warp.
-        """
-        self._lines, self._hazards = lines, hazards
-        self._entry, leave = ends
-        inner = [each for t in trampolines.values() for each in (t.before, t.after) if each]
-        outer = [each.template for each in ends if each]
-        own = kernel_registers - RESERVED_REGISTERS
-        self._base = -(-own // _VECTOR) * _VECTOR if inner else own
-        top = self._base + max((each.template.registers for each in inner), default=0)
-        lowest = max((each.registers for each in outer), default=0)
-        free = (n for n in itertools.count(max(own, lowest)) if not self._base <= n < top)
-
-        fixed = [index for index, is_fixed in enumerate(state) if is_fixed]
-        names = hazards.reserve_uniform(len(fixed), outer + [each.template for each in inner])
-        uniform = dict(zip(fixed, names, strict=False))
-        self._state = [uniform.get(index) or f"R{next(free)}" for index in range(len(state))]
-        carried = max((len(each.carried) for each in trampolines.values()), default=0)
-        self._carry = list(itertools.islice(free, carried))
-        kept = [*self._carry, *(int(name[1:]) for name in self._state if name[0] == "R")]
-        self.registers = max(top, lowest, *(n + 1 for n in kept)) + RESERVED_REGISTERS
-
-        self.listing = Listing(arch, list(hazards.code), [line.text for line in lines])
+        self._lines, self._hazards, self._uniform, self._plan = lines, hazards, uniform, plan
+        self._waits = {}
+        for index, (_, loan) in plan.sites.items():
+            self._waits[index] = hazards.borrow(index, loan.registers & ~loan.spilled)
+            hazards.borrow(index, loan.spilled)
+        exits = [index for index, line in enumerate(lines) if line.opcode == "EXIT" and plan.exit]
+        exit_waits = liveness.union(
+            hazards.borrow(index, plan.exit[1].registers | plan.parked)
+            for index in exits
+            if plan.exit
+        )
+        self.listing = Listing(arch, hazards.code(), [line.text for line in lines])
         self.moved: dict[int, int] = {}
-        self._exit = self._add_exit(leave) if leave else None
-        exits = [index for index, line in enumerate(lines) if line.opcode == "EXIT" and leave]
-        for index in sorted({0, *exits, *trampolines}):
-            self._divert(index, trampolines.get(index))
+        #: The registers that the last piece has left in flight, and its barrier.
+        self._unsettled = 0, 0
+        self._exit = None
+        if plan.exit:
+            self._exit = self.listing.end
+            self.listing.wait(exit_waits)
+            barrier = hazards.quiet_barrier(exits[0], after=False) if exits else 0
+            self.listing.reload(list(members(plan.parked)), barrier)
+            self._add(*plan.exit, 0, barrier)
+        for index in sorted({0, *exits, *plan.sites}):
+            self._divert(index)
         self._pad()
 
-    def _add_exit(self, piece: Piece) -> int:
-        """The kernel's last stores may not yet have read the registers that this reuses."""
-        start = self.listing.end
-        self.listing.wait(0)
-        self.listing.wait(ALL_BARRIERS)
-        self._add(
-            piece,
-            Renaming(0, self._hazards.free_uniform(piece.template.uniform), 0),
-            [],
-            exits=True,
-        )
-        return start
-
-    def _divert(self, index: int, trampoline: Trampoline | None) -> None:
+    def _divert(self, index: int) -> None:
         listing, line = self.listing, self._lines[index]
-        bits = listing.code[index]
-        if trampoline is None and index:
-            jump, text = self._leave(line.address, line)
-        else:
+        waits = WAITS.get(listing.code[index]) | self._waits.get(index, 0)
+        if index in self._plan.sites or index == 0:
             # The stall lets the kernel's results and predicates arrive before they are read.
             jump, text = listing.jump(line.address, listing.end)
-            jump = with_stall(jump, PREDICATE_STALL)
-            if index == 0 and self._entry:
-                self._add(self._entry, Renaming(0, {}, 0), [])
-                listing.wait(1)
-            self._around(index, trampoline or Trampoline())
-            listing.add(*listing.jump(listing.end, line.address + INSTRUCTION_BYTES))
-        listing.code[index], listing.texts[index] = with_waits(jump, WAITS.get(bits)), text
+            jump = with_stall(jump, PREDICATE_STALL) if index else jump
+            self._unsettled = 0, 0
+            self._trampoline(index)
+            self._settle_from(index + 1)
+        else:
+            jump, text = self._leave(line.address, line)
+        listing.code[index], listing.texts[index] = with_waits(jump, waits), text
         if index:
             listing.code[index - 1] = encoding.REUSE.set(listing.code[index - 1], 0)
 
-    def _around(self, index: int, trampoline: Trampoline) -> None:
-        listing, line, carried = self.listing, self._lines[index], trampoline.carried
-        for register, name in zip(self._carry, carried, strict=False):
-            if name == EARLIER + PREDICATES:
-                listing.save_predicates(
-                    register, self._hazards.predicate_barriers(index, after=False)
-                )
-            else:
-                listing.move(register, name.removeprefix(EARLIER))
-        if trampoline.before:
-            self._probe(index, trampoline.before, carried, after=False)
-        if line.opcode == "EXIT" and self._exit is not None:
-            listing.add(*self._leave(listing.end, line))
-            return
+    def _trampoline(self, index: int) -> None:
+        listing, plan, back = self.listing, self._plan, (index + 1) * INSTRUCTION_BYTES
+        if index == 0 and plan.entry:
+            self._add(*plan.entry, 0, self._hazards.quiet_barrier(0, after=True), at_entry=True)
+        if index == 0 and index in plan.sites:
+            listing.wait(self._settle(_EVERYTHING), PREDICATE_STALL)
+        if index not in plan.sites:
+            self._displace(index)
+            listing.spill(list(members(plan.parked)), self._hazards.quiet_barrier(0, after=True), 0)
+        elif (site := plan.sites[index])[1].is_early:
+            self._early(index, site[0].pieces[0], site[1])
+        else:
+            self._late(index, *site)
+        listing.add(*listing.jump(listing.end, back))
 
-        bits, result = listing.code[index], 0
+    def _early(self, index: int, piece: Piece, loan: Loan) -> None:
+        """The instruction is under way while the piece records, and the piece jumps back itself."""
+        listing, hazards = self.listing, self._hazards
+        barrier, spilled = hazards.quiet_barrier(index, after=True), list(members(loan.spilled))
+
+        def make_room() -> None:
+            listing.spill(spilled, barrier, hazards.borrow(index, loan.spilled))
+            if loan.saved is not None:
+                listing.save_predicates(loan.saved, hazards.predicate_barriers(index, after=True))
+
+        back = (index + 1) * INSTRUCTION_BYTES
+        self._add(
+            piece, loan, 0, barrier, Insertions(partial(self._displace, index), make_room, back)
+        )
+        if loan.saved is not None:
+            listing.restore_predicates(loan.saved, 1 << barrier)
+        listing.reload(spilled, barrier)
+
+    def _late(self, index: int, trampoline: Trampoline, loan: Loan) -> None:
+        listing, hazards = self.listing, self._hazards
+        barrier, spilled = hazards.quiet_barrier(index, after=False), list(members(loan.spilled))
+        listing.spill(spilled, barrier, hazards.borrow(index, loan.spilled))
+        for name, register in loan.carry.items():
+            listing.move(register, name.removeprefix(EARLIER))
+        if trampoline.before:
+            self._probe(index, trampoline.before, loan, barrier, after=False)
         if trampoline.after:
-            bits = with_stall(bits, LONGEST_STALL)
-        if (
-            trampoline.needs_result
-            and line.opcode.startswith(("LD", "ATOM"))
-            and WRITE_BARRIER.get(bits) == NO_BARRIER
-        ):
-            bits = WRITE_BARRIER.set(bits, self._hazards.quiet_barrier(index, after=False))
-        if trampoline.needs_result and WRITE_BARRIER.get(bits) != NO_BARRIER:
-            result = 1 << WRITE_BARRIER.get(bits)
+            result = self._displace(index, LONGEST_STALL, is_awaited=trampoline.needs_result)
+            barrier = hazards.quiet_barrier(index, after=True)
+            listing.wait(result | self._settle(_EVERYTHING), 1)
+            self._probe(index, trampoline.after, loan, barrier, after=True)
+        listing.reload(spilled, barrier)
+        if not trampoline.after:
+            self._displace(index)
+
+    def _displace(self, index: int, stall: int = 0, *, is_awaited: bool = False) -> int:
+        """Returns the barrier of a result that `is_awaited`, as a set of one."""
+        listing, line = self.listing, self._lines[index]
+        is_jump = line.opcode in _MAY_SWITCH
+        waits = self._settle(_EVERYTHING if is_jump else line.usage.writes, listing.code[index])
+        if line.opcode == "EXIT" and self._exit is not None:
+            jump, text = self._leave(listing.end, line)
+            listing.add(with_waits(jump, waits), text)
+            return 0
+        bits = with_waits(with_stall(listing.code[index], stall), waits)
+        # A spill needs the stack pointer, which a kernel that never reads it does not wait for.
+        is_stack = index == 0 and self._plan.spill_bytes and line.usage.is_late
+        is_late = is_stack or (is_awaited and line.opcode in LOADS)
+        if is_late and WRITE_BARRIER.get(bits) == NO_BARRIER:
+            barrier = self._hazards.quiet_barrier(index, after=False)
+            bits = with_stall(WRITE_BARRIER.set(bits, barrier), 2)
         self.moved[line.address] = listing.end
         listing.add_displaced(line, bits)
-        if trampoline.after:
-            self._probe(index, trampoline.after, carried, after=True, waits=result)
+        result = 1 << WRITE_BARRIER.get(bits) & encoding.ALL_BARRIERS
+        if index == 0 and self._plan.spill_bytes:
+            listing.wait(result, OPERAND_STALL)
+        return result if is_awaited else 0
 
-    def _probe(
-        self, index: int, piece: Piece, carried: list[str], *, after: bool, waits: int = 0
-    ) -> None:
-        # No template uses its R1, which is a kernel's stack pointer.
-        saved, barrier = self._base + 1, self._hazards.quiet_barrier(index, after=after)
-        self.listing.save_predicates(
-            saved, waits | self._hazards.predicate_barriers(index, after=after)
-        )
-        self._add(
-            piece,
-            Renaming(self._base, self._hazards.free_uniform(piece.template.uniform), barrier),
-            carried,
-        )
-        self.listing.restore_predicates(saved, 1 << barrier)
+    def _probe(self, index: int, piece: Piece, loan: Loan, barrier: int, *, after: bool) -> None:
+        listing, which = self.listing, -after
+        if loan.saved is not None:
+            waits = self._hazards.predicate_barriers(index, after=after)
+            listing.save_predicates(loan.saved, waits)
+        self._add(piece, loan, which, barrier)
+        if loan.saved is not None:
+            listing.restore_predicates(loan.saved, self._settle(PREDICATES))
 
     def _add(
-        self, piece: Piece, renaming: Renaming, carried: list[str], *, exits: bool = False
+        self,
+        piece: Piece,
+        loan: Loan,
+        which: int,
+        barrier: int,
+        insertions: Insertions | None = None,
+        *,
+        at_entry: bool = False,
     ) -> None:
-        def physical(port: int) -> str:
+        def source(port: int) -> str:
+            if port < FIRST_OTHER:
+                return self._plan.state[port - FIRST_STATE]
             name = piece.ports[port]
-            if name.startswith(STATE):
-                return self._state[int(name.removeprefix(STATE))]
-            if name.startswith(EARLIER):
-                return f"R{self._carry[carried.index(name)]}"
-            return f"R{self._base + 1}" if name == PREDICATES else name
+            return f"R{loan.carry[name]}" if name in loan.carry else name
 
-        self.listing.add_template(piece.template, renaming, physical, exits=exits)
+        template = piece.template
+        numbers = {("R", own): number for own, number in loan.numbers[which].items()}
+        numbers |= self._uniform.lend(template.uniform, at_entry=at_entry)
+        numbers |= {("P", own): number for own, number in loan.predicates.items()}
+        renaming = Renaming(numbers, barrier, self._plan.argument, source)
+        exits = self._plan.exit is not None and piece is self._plan.exit[0]
+        self.listing.add_template(template, renaming, insertions, exits=exits)
+        self._unsettled = renaming.moved(template.unsettled), barrier
+
+    def _settle(self, written: int, bits: int = encoding.NOP) -> int:
+        """The barriers to wait for before an instruction that writes these registers.
+
+        One that takes the probe's barrier for a result waits too: later, that would take longer.
+        """
+        registers, barrier = self._unsettled
+        if not registers & written and WRITE_BARRIER.get(bits) != barrier:
+            return 0
+        self._unsettled = 0, 0
+        return bool(registers) << barrier
+
+    def _settle_from(self, first: int) -> None:
+        """The kernel goes on while the probe's stores read their registers, until it needs one."""
+        for index, line in enumerate(self._lines[first : first + _LOOKAHEAD], first):
+            if not self._unsettled[0]:
+                return
+            is_last = index + 1 in (first + _LOOKAHEAD, len(self._lines))
+            leaves = line.opcode in _MAY_SWITCH or index in self._plan.sites or is_last
+            bits = self.listing.code[index]
+            waits = self._settle(_EVERYTHING if leaves else line.usage.writes, bits)
+            self.listing.code[index] = with_waits(bits, waits)
 
     def _leave(self, address: int, line: Line) -> tuple[int, str]:
         if line.modifiers:

@@ -1,65 +1,83 @@
-"""Have ptxas compile a fragment, and learn which bits of its code name registers."""
+"""Have ptxas compile a fragment into a template, which can then move onto any registers."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from typing import Any
 
 from neutrino_lab.engine.cache import cached
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.ptx.assembler import Assembler, assemble
-from neutrino_lab.engine.sass import encoding
+from neutrino_lab.engine.sass import elf_editing, encoding, liveness
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line, disassemble, from_bytes
-from neutrino_lab.engine.sass.encoding import Bits
-from neutrino_lab.engine.sass.lifting import target
-from neutrino_lab.engine.sass.rendering import BASE_SOURCE, MARKER_BYTES, PIN
+from neutrino_lab.engine.sass.encoding import GUARD, NEGATION, Architecture, Bits
+from neutrino_lab.engine.sass.fields import Field, find_fields
+from neutrino_lab.engine.sass.liveness import union
+from neutrino_lab.engine.sass.rendering import (
+    FIRST_OTHER,
+    INSTRUCTION_PORT,
+    MARKER_BYTES,
+    PIN,
+    with_ballast,
+)
+from neutrino_lab.engine.sass.tightening import tighten
+from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, REGISTER, UNIFORM, members
 from neutrino_lab.errors import InstrumentError
 
-REGISTER = re.compile(r"\b(R|UR|UP)(\d+)\b")
-#: The hardware keeps this many of a kernel's registers for itself.
-RESERVED_REGISTERS = 2
-_REGISTER_LIMITS = (24, 26, 28, 32, 255)
-_NEGATION = 8
+#: ptxas takes no limit under 24, so the first ones come with ballast.
+_REGISTER_LIMITS = ((24, 8), (24, 6), (24, 4), (24, 2), (24, 0), (28, 0), (32, 0), (255, 0))
 #: The first PTX version that knows each major architecture.
 _VERSIONS = {7: "7.8", 8: "7.8", 9: "7.8", 10: "8.8", 11: "9.0", 12: "8.8"}
-_UNIFORM_PREDICATE_FIELDS = (12, 68, 77, 81, 84, 87)
-_ACCESSES = ("LD", "ST", "LDG", "STG", "ATOM", "ATOMG", "RED")
 #: A fragment must keep its lanes together, and use no stack and no constants of its own.
 _FORBIDDEN = re.compile(
     r"^(@\S+ )?(BSSY|BSYNC|WARPSYNC|CALL|BRX|BRA\.DIV|YIELD|DEPBAR|LDL|STL)|c\[0x[1-9]|\bR1\b"
 )
+CONSTANT = re.compile(r"(c\[0x0\] ?\[(?:U?R\w+\+)?)(0x[0-9a-f]+)")
+#: Where instructions keep the offset of a constant.
+_CONSTANT_OFFSETS = (Bits(38, 16), Bits(37, 17))
 
 
 @dataclass(frozen=True)
 class Step:
-    """One instruction. `fields` has the file, first bit and width of each register that it names.
+    """One instruction. A jump has the index of its `target`.
 
-    A marker has its `port`, and the `register` that it reads from there or writes to there.
+    A marker has its `port`, and the `register` that it reads from there or writes to there. One
+    that reads the probed kernel's extra argument has its offset in the field from `argument_bit`.
     """
 
     bits: int
     text: str
-    fields: tuple[tuple[str, int, int], ...]
+    fields: tuple[Field, ...]
+    target: int | None = None
     port: int = 0
     register: int = encoding.ZERO_REGISTER
     is_input: bool = False
+    argument_bit: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Template:
-    """`steps` start at address 16, after what a kernel begins with."""
+    """`groups` are the runs of registers that must stay together, by size and first, largest first.
+
+    The steps from `rare` on are mostly skipped, and only they use what is not in `usual`. Each of
+    `copies` is a port and a register that holds nothing but that port's value. `unsettled` are the
+    registers that can be in flight at the end. Its argument starts at `argument` in the constant
+    bank. It `can_rename_predicates` unless it handles them as a whole.
+    """
 
     steps: tuple[Step, ...]
-    registers: int
-
-    @cached_property
-    def uniform(self) -> set[tuple[str, int]]:
-        """Its uniform registers and predicates, by file and number."""
-        named = (
-            each for step in self.steps if not step.port for each in REGISTER.findall(step.text)
-        )
-        return {(file, int(number)) for file, number in named if file != "R"}
+    groups: tuple[tuple[int, int], ...]
+    predicates: tuple[int, ...]
+    uniform: tuple[tuple[str, int], ...]
+    rare: int
+    usual: int
+    copies: tuple[tuple[int, int], ...]
+    unsettled: int
+    argument: int
+    can_rename_predicates: bool
+    has_place_for_instruction: bool
 
 
 def template(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Template:
@@ -69,40 +87,91 @@ def template(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Temp
 
 def _compile(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Template:
     text = f".version {_VERSIONS[capability // 10]}\n.target sm_75\n.address_size 64\n{ptx}"
-    for limit in _REGISTER_LIMITS:
-        cubin = Cubin(assemble(text, f"sm_{capability}", assemblers, [f"-maxrregcount={limit}"]))
+    for limit, ballast in _REGISTER_LIMITS:
+        options = [f"-maxrregcount={limit}"]
+        cubin = Cubin(
+            assemble(with_ballast(text, ballast), f"sm_{capability}", assemblers, options)
+        )
         if not cubin.stack_bytes("fragment"):
             break
-    lines = disassemble(from_bytes(cubin.section_data(".text.fragment")), capability)
-    stack, *lines = _predicated(_reachable(lines))
-    if forbidden := [line.text for line in lines if _FORBIDDEN.search(line.text)] + [stack.text] * (
-        stack.operands[0] != "R1"
-    ):
+    stack, *rest = disassemble(from_bytes(cubin.section_data(".text.fragment")), capability)
+    lines = _predicated(_reachable([_nothing(stack), *rest]))
+    forbidden = [line.text for line in lines if _FORBIDDEN.search(line.text)]
+    if forbidden := forbidden + [stack.text] * (stack.operands[0] != "R1"):
         raise InstrumentError(
             f"The probe compiles to '{forbidden[0]}', which cannot be spliced. "
             "Simplify the probe, or build the kernel with its PTX."
         )
-    fields = _find_fields(lines, capability)
-    steps = tuple(_step(line, own) for line, own in zip(lines, fields, strict=True))
-    return Template(steps, cubin.registers("fragment") - RESERVED_REGISTERS)
+    return _describe(lines, capability, elf_editing.argument_place(cubin, "fragment", 0)[0])
+
+
+def _describe(lines: list[Line], capability: int, argument: int) -> Template:
+    arch = encoding.architecture(capability)
+    markers = {n: _marker(line) for n, line in enumerate(lines) if line.opcode in ("LDS", "STS")}
+    effects = [n for n, each in markers.items() if each.port != PIN and not each.is_input]
+    texts, fields = [line.text for line in lines], {}
+    for index, (found, spelled) in enumerate(find_fields(lines, capability)):
+        fields[index], lines[index] = found, spelled
+    for index, marker in markers.items():
+        lines[index] = _as_move(lines[index], marker, arch)
+    tightened = tighten(lines, markers, effects)
+    kept = list(tightened.bits)
+
+    steps = []
+    for index in kept:
+        line, bits = lines[index], tightened.bits[index]
+        if index in markers:
+            steps.append(replace(markers[index], bits=bits))
+            continue
+        target = line.target and bisect_left(kept, line.target // INSTRUCTION_BYTES)
+        first_bit = _argument_bit(line, argument)
+        steps.append(Step(bits, texts[index], fields[index], target, argument_bit=first_bit))
+
+    used, rare = [lines[index].usage for index in kept], _start_of_rare_part(steps)
+    named = [each.reads | each.writes for each in used]
+    groups = _groups(union(named) & GENERAL, [vector for each in used for vector in each.vectors])
+    uniform = union(each for each, step in zip(named, steps, strict=True) if not step.port)
+    places = [step for step in steps if step.port == INSTRUCTION_PORT]
+    return Template(
+        tuple(steps),
+        groups,
+        tuple(members((union(named) & PREDICATES) >> FILES["P"])),
+        tuple(
+            ("UP", n - FILES["UP"]) if n >= FILES["UP"] else ("UR", n - FILES["UR"])
+            for n in members(uniform & UNIFORM)
+        ),
+        rare,
+        union(named[:rare]),
+        tuple(
+            (step.port, step.register)
+            for step in steps
+            if step.port >= FIRST_OTHER
+            and (1, step.register) in groups
+            and sum(each.writes >> step.register & 1 for each in used) == 1
+        ),
+        tightened.unsettled,
+        argument,
+        all(map(_knows_its_predicates, steps)),
+        len(places) == 1 and not places[0].text and places[0] in steps[:rare],
+    )
+
+
+def _start_of_rare_part(steps: Sequence[Step]) -> int:
+    """What follows the first jump to the end, unless other jumps lead into it or out of it."""
+    last = len(steps) - 1
+    ends = (n + 1 for n, step in enumerate(steps) if step.target == last and step.text[0] == "@")
+    rare = next(ends, len(steps))
+    jumps = ((n, step.target) for n, step in enumerate(steps) if step.target not in (None, last))
+    is_apart = all((n < rare) == ((target or 0) < rare) for n, target in jumps)
+    return rare if is_apart and steps[last].text == "EXIT" else len(steps)
 
 
 def _reachable(lines: list[Line]) -> list[Line]:
     """ptxas leaves in some code that nothing leads to."""
-    reached, waiting = set(), [0]
-    while waiting:
-        if (index := waiting.pop()) not in reached:
-            reached.add(index)
-            line = lines[index]
-            waiting += [(target(line) or 0) // INSTRUCTION_BYTES] * (line.opcode == "BRA")
-            is_end = (
-                line.opcode in ("BRA", "EXIT", "RET") and not line.guard and len(line.operands) < 2
-            )
-            waiting += [index + 1] * (not is_end)
-    return [
-        line if index in reached else _nothing(line)
-        for index, line in enumerate(lines[: max(reached) + 1])
-    ]
+    starts = [1] + [0] * (len(lines) - 1)
+    _, *reached = liveness.spread(liveness.successors(lines, {}), starts, [0] * len(lines))
+    pairs = zip(lines, [1, *reached], strict=True)
+    return [line if is_reached else _nothing(line) for line, is_reached in pairs]
 
 
 def _nothing(line: Line) -> Line:
@@ -119,7 +188,7 @@ def _predicated(lines: list[Line]) -> list[Line]:
         start = max((index for index in range(end) if lines[index].opcode == "BSSY"), default=0)
         branch, body = lines[jump], lines[jump + 1 : end]
         is_simple = (
-            len(branch.operands) == 1 and branch.guard and target(branch) == lines[end].address
+            len(branch.operands) == 1 and branch.guard and branch.target == lines[end].address
         )
         predicate = branch.guard.lstrip("!")
         guard = predicate if branch.guard.startswith("!") else f"!{predicate}"
@@ -129,77 +198,55 @@ def _predicated(lines: list[Line]) -> list[Line]:
         ):
             continue
         for index, line in enumerate(body, jump + 1):
-            bits = encoding.GUARD.set(line.bits, encoding.GUARD.get(branch.bits) ^ _NEGATION)
+            bits = encoding.GUARD.set(line.bits, encoding.GUARD.get(branch.bits) ^ NEGATION)
             lines[index] = replace(line, bits=bits, guard=guard)
         for index in (start, jump, end):
             lines[index] = _nothing(lines[index])
     return lines
 
 
-def _step(line: Line, fields: list[tuple[str, int, int]]) -> Step:
-    if BASE_SOURCE in line.operands:
-        return Step(line.bits, line.text, (), PIN)
-    if line.opcode not in ("LDS", "STS"):
-        return Step(line.bits, line.text, tuple(fields))
-    if not (marker := re.search(r"\[R\d+\+(0x[0-9a-f]+)\]", line.arguments)):
+def _marker(line: Line) -> Step:
+    """Its text is only its guard."""
+    if not (address := re.search(r"\[R\d+\+(0x[0-9a-f]+)\]", line.arguments)):
         raise InstrumentError(f"ptxas compiled a marker to '{line.text}'. Please report this.")
-    register = (encoding.DESTINATION if line.opcode == "LDS" else encoding.SOURCE_B).get(line.bits)
-    return Step(
-        line.bits, line.text, (), int(marker[1], 16) // MARKER_BYTES, register, line.opcode == "LDS"
-    )
+    is_input, guard = line.opcode == "LDS", f"@{line.guard} " * bool(line.guard)
+    register = (encoding.DESTINATION if is_input else encoding.SOURCE_B).get(line.bits)
+    fields = (("P", GUARD.first, 3),) * bool(guard)
+    return Step(0, guard, fields, None, int(address[1], 16) // MARKER_BYTES, register, is_input)
 
 
-def _find_fields(lines: Sequence[Line], capability: int) -> list[list[tuple[str, int, int]]]:
-    """Change each field that could name a register, and see what nvdisasm makes of that."""
-    arch = encoding.architecture(capability)
-    shown = [
-        arch.shows_descriptor.set(line.bits, 1)
-        if arch.shows_descriptor and line.opcode in _ACCESSES
-        else line.bits
-        for line in lines
-    ]
-    trials = [
-        (index, place)
-        for index, line in enumerate(lines)
-        for place in _candidates(line, shown[index] != line.bits)
-    ]
-    changed = [
-        place.set(shown[index], place.get(shown[index]) ^ _flip(place)) for index, place in trials
-    ]
-    decoded = disassemble(shown + changed, capability)
-
-    fields: list[list[tuple[str, int, int]]] = [[] for _ in lines]
-    for (index, place), variant in zip(trials, decoded[len(lines) :], strict=True):
-        before, after = (REGISTER.findall(line.text) for line in (decoded[index], variant))
-        differing = [(old, new) for old, new in zip(before, after, strict=False) if old != new]
-        if differing and all(int(old[1]) ^ _flip(place) == int(new[1]) for old, new in differing):
-            file = differing[0][0][0]
-            width = arch.uniform_register_bits if file == "UR" else place.count
-            fields[index].append((file, place.first, width))
-    return fields
+def _as_move(line: Line, marker: Step, arch: Architecture) -> Line:
+    """What a marker becomes at its slowest. A word of state has a register that is made up."""
+    if marker.port <= INSTRUCTION_PORT:
+        guard = line.guard if marker.port == INSTRUCTION_PORT else ""
+        return Line(line.address, encoding.in_place_of(line.bits, encoding.NOP), guard, "NOP", "")
+    own = "RZ" if marker.register == encoding.ZERO_REGISTER else f"R{marker.register}"
+    other = f"UR{marker.port}" if marker.port < FIRST_OTHER else "RZ"
+    move = encoding.NOP if marker.is_input else encoding.move_to_uniform(arch, 0, 0)
+    text = ("MOV", f"{own}, {other}") if marker.is_input else ("R2UR", f"{other}, {own}")
+    return Line(line.address, encoding.in_place_of(line.bits, move), line.guard, *text)
 
 
-def _candidates(line: Line, has_hidden_descriptor: bool) -> Iterator[Bits]:
-    named = REGISTER.findall(line.text)
-    for place in (encoding.DESTINATION, encoding.SOURCE_A, encoding.SOURCE_B, encoding.SOURCE_C):
-        value = place.get(line.bits)
-        is_named = (
-            ("R", str(value)) in named
-            or ("UR", str(value)) in named
-            or ("UR", str(value & 63)) in named
-        )
-        if is_named or (
-            has_hidden_descriptor and place.first >= 32 and value != encoding.ZERO_REGISTER
-        ):
-            yield place
-    for place in (Bits(first, 3) for first in _UNIFORM_PREDICATE_FIELDS):
-        if ("UP", str(place.get(line.bits))) in named:
-            yield place
+def _argument_bit(line: Line, argument: int) -> int:
+    if not (constant := CONSTANT.search(line.arguments)) or int(constant[2], 16) < argument:
+        return 0
+    place = (each for each in _CONSTANT_OFFSETS if each.get(line.bits) == int(constant[2], 16))
+    return next(place, _CONSTANT_OFFSETS[0]).first
 
 
-def _flip(place: Bits) -> int:
-    """A vector of registers must stay aligned."""
-    return 4 if place.count == 8 else 1
+def _groups(registers: int, vectors: Sequence[int]) -> tuple[tuple[int, int], ...]:
+    """Vectors are aligned, so one that overlaps a larger one lies within it."""
+    groups = []
+    for run in sorted([*vectors, *(1 << n for n in members(registers))], key=int.bit_count)[::-1]:
+        if run & registers:
+            groups.append((run.bit_count(), next(members(run))))
+            registers &= ~run
+    return tuple(groups)
+
+
+def _knows_its_predicates(step: Step) -> bool:
+    named = [file for file, _ in REGISTER.findall(step.text)].count("P")
+    return "PR," not in step.text and named == [field[0] for field in step.fields].count("P")
 
 
 def _encode(found: Template) -> bytes:
@@ -207,8 +254,9 @@ def _encode(found: Template) -> bytes:
 
 
 def _decode(data: bytes) -> Template:
-    found = json.loads(data)
-    steps = (
-        Step(**{**step, "fields": tuple(map(tuple, step["fields"]))}) for step in found["steps"]
-    )
-    return Template(**{**found, "steps": tuple(steps)})
+    def frozen(value: Any) -> Any:
+        if isinstance(value, dict):
+            return Step(**{key: frozen(each) for key, each in value.items()})
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return Template(**{key: frozen(each) for key, each in json.loads(data).items()})

@@ -1,5 +1,6 @@
 """Bind a hook to a site: fill in its inputs, apply the site's guard, and learn what is known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from neutrino_lab.probes.builder import COMPARISONS, u32
@@ -26,6 +27,8 @@ class Facts:
     #: The clock reading behind each count of cycles since the warp started.
     elapsed: dict[Value, Value] = field(default_factory=dict)
     shapes: dict[Value, Shape] = field(default_factory=dict)
+    #: The values that are another one plus a constant.
+    sums: Mapping[Value, tuple[Value, int]] = field(default_factory=dict)
 
     def is_uniform(self, value: Value) -> bool:
         return isinstance(value, Const) or value in self.uniform
@@ -41,6 +44,8 @@ class BoundSave:
     clock: Value
     #: Whether the probe has it under an `if`. Such a save is expected to be rare.
     is_conditional: bool = False
+    #: Whether its guard is known to hold in some lane.
+    is_taken: bool = False
 
     def stored_values(self, schema: MapSchema) -> list[Value]:
         """Cycles since the warp started are stored as the reading, and subtracted on the host."""
@@ -52,14 +57,14 @@ class BoundSave:
     def active(self, lanes: Lanes) -> tuple[Value, Value]:
         """The mask of the lanes that save, and whether there are any."""
         if self.facts.is_uniform(self.save.guard):
-            return lanes.members, self.save.guard
+            return lanes.members, TRUE if self.is_taken else self.save.guard
         mask = lanes.ballot(self.save.guard)
-        return mask, lanes.emit.binary("ne", mask, 0)
+        return mask, TRUE if self.is_taken else lanes.emit.binary("ne", mask, 0)
 
 
 def bind(lanes: Lanes, visit: Visit, buffer: Buffer) -> list[BoundSave]:
     """Emit all that the hooks compute, and return their saves."""
-    facts = Facts(set(visit.uniform))
+    facts = Facts(set(visit.uniform), sums=visit.sums)
     if visit.shape:
         facts.shapes[visit.inputs[ADDRESS]] = visit.shape
     binders = ((_HookBinder(lanes, visit, facts, buffer), hook) for hook in visit.hooks)
@@ -122,7 +127,10 @@ class _HookBinder:
             cycles = emit.binary("sub", args[0], START_CLOCK)
             facts.elapsed[cycles] = args[0]
             return cycles
-        value = emit.op(name, node.result.type, *args, text=node.text)
+        if name == "clock" and self._visit.clock and self._visit.clock not in facts.readings:
+            value = self._visit.clock
+        else:
+            value = emit.op(name, node.result.type, *args, text=node.text)
         if name in _UNIFORM_READS:
             facts.uniform.add(value)
             facts.readings[value] = name

@@ -8,7 +8,9 @@ from neutrino_lab.probes.schema import Type
 
 _CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
 
-WARP, _UNSAMPLED = Reg("warp_index", Type.U32, "state"), -1
+WARP = Reg("warp_index", Type.U32, "state")
+#: The index of a warp that is not recorded. Its slab would not wrap around, so it takes no chunk.
+_UNSAMPLED = 1 << 31
 
 
 class Buffer:

@@ -13,6 +13,7 @@ from neutrino_lab.probes.layout import (
     HAS_LOW_WORDS,
     HAS_MASK,
     LEADER_CHANGE,
+    SPACED_VALUE_BITS,
     Form,
 )
 from neutrino_lab.probes.passes.lanes import Lanes
@@ -110,12 +111,15 @@ class Note(Record):
         *,
         uniform: bool,
         stamped: bool,
+        attached: bool = False,
     ) -> None:
+        """A note that is `attached` to an event is read only for that event's lanes."""
         emit, lane, members = lanes.emit, lanes.lane, lanes.members
         self._words = emit.words(value)
         form = Form(0, stamped, slot=forms.slot(key), word=1 + stamped, bits=value.type.bits)
         strides = 0 if uniform else lanes.warp_size.bit_length() - 1
-        super().__init__(lanes, forms, form, Mask.of(lanes, members), len(self._words), strides)
+        mask = Mask.of(lanes, lanes.everyone if attached else members)
+        super().__init__(lanes, forms, form, mask, len(self._words), strides)
         if uniform:
             return
 
@@ -135,7 +139,8 @@ class Note(Record):
 
         self._needs_all_strides: Value = self._is_linear
         short_cells = self.form.strides_word // CELL_WORDS + 1
-        if short_cells < self.form.cells:
+        # Where lanes may be absent, `Spaced` has been tried already.
+        if short_cells < self.form.cells and (lanes.converged or not attached):
             evenly = emit.binary("mul", lanes.shuffle(self._stride, u32(1)), lowest_bit)
             is_uneven = lanes.any(emit.binary("ne", self._stride, evenly))
             is_long = self._needs_all_strides = emit.both(self._is_linear, is_uneven)
@@ -162,21 +167,22 @@ class Note(Record):
             word = emit.add(word, emit.select(present, cells * CELL_WORDS, 0))
 
 
-class EvenNote:
-    """The cheapest note, for a whole warp with evenly spaced values. `fits` says if this is one."""
+class Spaced:
+    """Two `words` for a whole warp's evenly spaced values. Each lane says whether it `fits`."""
 
-    def __init__(self, lanes: Lanes, forms: Forms, key: Hashable, value: Value) -> None:
-        emit, (low, *high) = lanes.emit, lanes.emit.words(value)
-        first = lanes.shuffle(low, u32(0))
-        stride = emit.binary("sub", lanes.shuffle(low, u32(1)), first)
-        is_even = emit.binary("eq", low, emit.add(first, emit.binary("mul", stride, lanes.lane)))
+    def __init__(self, lanes: Lanes, value: Value) -> None:
+        emit, (low, high) = lanes.emit, [*lanes.emit.words(value), u32(0)][:2]
+        first, second = (lanes.shuffle(low, u32(lane)) for lane in (0, 1))
+        shift = SPACED_VALUE_BITS - 32
+        stride = emit.binary("shl", emit.binary("sub", second, first), shift)
+        packed = emit.add(stride, lanes.shuffle(high, u32(0)))
+        # Comparing with what the decoder will compute also shows that nothing was cut off.
+        stride = emit.cast(emit.binary("shr", emit.cast(packed, Type.S32), shift), Type.U32)
+        self.words = [first, packed]
         self.fits = emit.both(
-            is_even, *(emit.binary("eq", word, lanes.shuffle(word, u32(0))) for word in high)
+            emit.binary("eq", low, emit.add(first, emit.binary("mul", stride, lanes.lane))),
+            emit.binary("eq", high, emit.binary("and", packed, (1 << shift) - 1)),
         )
-        form = Form(1, False, slot=forms.slot(key), word=1, bits=value.type.bits)
-        form = replace(form, strides_word=2 + len(high), evenly_spaced=True)
-        #: One cell, which lane 0 writes.
-        self.words = [u32(forms.number(form)), low, *high, stride, u32(0)][:CELL_WORDS]
 
 
 def stamp(emit: Builder, clock: Value, low_half: Value) -> list[Value]:

@@ -9,7 +9,7 @@ from neutrino_lab.probes.schema import Type
 
 
 class Lanes:
-    """Each property is computed where it is first used, so first use it outside a `rarely`."""
+    """A cached property is computed where it is first used: first use it outside a `rarely`."""
 
     def __init__(self, emit: Builder, warp_size: int, converged: bool) -> None:
         self.emit = emit
@@ -25,13 +25,18 @@ class Lanes:
     def lane(self) -> Value:
         return self.emit.op("lane", Type.U32)
 
-    @cached_property
+    @property
     def leader(self) -> Value:
         return self.lowest(self.members)
 
     @cached_property
     def is_leader(self) -> Value:
-        return self.emit.binary("eq", self.lane, self.leader)
+        if self.converged:
+            return self.emit.binary("eq", self.lane, 0)
+        from_here = self.emit.binary("shl", self.everyone, self.lane)
+        return self.emit.binary(
+            "eq", self.emit.binary("and", self.members, from_here), self.members
+        )
 
     def lowest(self, mask: Value) -> Value:
         if mask == self.everyone:

@@ -14,11 +14,12 @@ from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Fragment, Place, Visit
 from neutrino_lab.probes.passes.ring import RingWriter
 from neutrino_lab.probes.passes.saving import ArrayWriter
-from neutrino_lab.probes.passes.stream import Stream
+from neutrino_lab.probes.passes.stream import Stream, WarpStream
 from neutrino_lab.probes.passes.table import TableWriter
 from neutrino_lab.probes.schema import MapSchema, Type
 from neutrino_lab.probes.tracepoints import KERNEL
 
+START_TIME = Reg("start_time", Type.U64, "state")
 Writer = ArrayWriter | RingWriter | TableWriter
 
 
@@ -34,14 +35,27 @@ class Lowering:
         *,
         whole_warps: bool = False,
         keeps_warp: bool = False,
+        warp_registers: int = 0,
     ) -> None:
         """`divergent` are the hooks that run at any place that is not converged.
 
         `whole_warps` promises that no warp is partial. `keeps_warp` suits fragments that are
-        compiled apart, and so cannot share the work of finding the warp's index.
+        compiled apart, and so cannot share the work of finding the warp's index. A route can
+        offer `warp_registers`, which belong to the whole warp. It keeps the `warp_state` in them.
         """
-        self._whole_warps = whole_warps
+        self._whole_warps, self._warp_registers = whole_warps, warp_registers
         self._probe, self._warp_size, self._emit = probe, warp_size, emit
+        # A map that is saved only at the exit needs no register until then.
+        early = (h for h in probe.hooks if h.before or h.positions != (KERNEL,))
+        self._opened_early = {save.map for hook in early for save in _saves(hook)}
+        # If all are, the warps' headers can wait too. The kernel then starts sooner.
+        self._has_late_headers = (
+            warp_registers > 0
+            and not self._opened_early
+            and bool(self.kernel_hooks(before=False))
+            and probe.focus.sample == 1
+        )
+        self.warp_state: set[Reg] = set()
         self._buffer = Buffer(
             emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=keeps_warp
         )
@@ -51,9 +65,6 @@ class Lowering:
             schema.name: self._writer(index, schema, diverges=schema.name in diverging)
             for index, schema in enumerate(probe.maps)
         }
-        # A map that is saved only at the exit needs no register until then.
-        early = (h for h in probe.hooks if h.before or h.positions != (KERNEL,))
-        self._opened_early = {save.map for hook in early for save in _saves(hook)}
 
     @property
     def state(self) -> list[Reg]:
@@ -66,7 +77,7 @@ class Lowering:
         )
         return [
             START_CLOCK,
-            *self._buffer.state,
+            *([START_TIME] if self._has_late_headers else self._buffer.state),
             *(reg for reg, _ in self._probe.registers),
             *cursors,
         ]
@@ -76,49 +87,49 @@ class Lowering:
 
     def prologue(self, exists: Value = TRUE) -> list[Node]:
         """The first thing that the kernel runs. Hooks skip the lanes where no thread `exists`."""
-        emit, lanes = self._emit, self._lanes(converged=True)
+        emit, is_late = self._emit, self._has_late_headers
         time, clock = emit.op("time", Type.U64), emit.op("clock", Type.U64)
-        header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
-        self._buffer.open()
-        writes = emit.both(lanes.is_leader, self._buffer.is_sampled())
-        for index, schema in enumerate(self._probe.maps):
-            if schema.type != "hash":
-                self._buffer.open_slab(index, header, writes)
+        if is_late:
+            emit.assign(START_TIME, time)
+        else:
+            self._write_headers(self._lanes(converged=True), clock, time)
         emit.assign(START_CLOCK, clock)
         for reg, initial in self._probe.registers:
             emit.assign(reg, initial)
         self._open(early=True)
-        place = Place(self._whole_warps, repeats=False)
-        return self._whole(Visit(self.kernel_hooks(before=True), place, guard=exists))
+        hooks, place = self.kernel_hooks(before=True), Place(self._whole_warps, repeats=False)
+        return self._whole(Visit(hooks, place, guard=exists, clock=clock if is_late else None))
 
     def epilogue(self, place: Place, exists: Value = TRUE) -> list[Node]:
         """What runs where lanes leave the kernel. Warp-level hooks wait for a warp's last lanes."""
         emit, hooks = self._emit, self.kernel_hooks(before=False)
-        place = replace(place, repeats=False)
+        place, lanes = replace(place, repeats=False), self._lanes(place.converged)
         if place.converged:
-            emit.effect("sync", self._lanes(converged=True).members)
+            emit.effect("sync", lanes.members)
+        if self._has_late_headers:
+            self._write_headers(lanes, START_CLOCK, START_TIME)
         self._open(early=False)
         first, visit = (
             Visit(tuple(hook for hook in hooks if hook.level == level), place, guard=exists)
             for level in ("thread", "warp")
         )
-        code = self._whole(first)
+        code = self._whole(first, lanes)
         if visit.hooks and not place.converged:
-            are_last = self._are_last()
+            are_last = self._are_last(lanes)
             visit = replace(visit, guard=are_last, uniform=frozenset([are_last]))
-        return code + self._whole(visit)
+        return code + self._whole(visit, lanes)
 
     def kernel_hooks(self, *, before: bool) -> tuple[Hook, ...]:
         return tuple(
             hook for hook in self._probe.hooks if KERNEL in hook.positions and hook.before == before
         )
 
-    def run(self, visits: Sequence[Visit]) -> list[Fragment]:
+    def run(self, visits: Sequence[Visit], lanes: Lanes | None = None) -> list[Fragment]:
         """A fragment for each visit, where the same lanes run them all, in order.
 
         A guard that visits share must keep its value from the first to the last.
         """
-        emit, lanes = self._emit, self._lanes(visits[0].place.converged)
+        emit, lanes = self._emit, lanes or self._lanes(visits[0].place.converged)
         lanes.is_leader  # noqa: B018 (every visit shares it, so it goes in the first fragment)
         is_sampled, guards, bound = self._buffer.is_sampled(), {}, []
         for visit in visits:
@@ -170,9 +181,18 @@ class Lowering:
                 writer.note(lanes, key, value, place, clock, self._buffer.is_sampled(), uniform)
         return Fragment(at_site, emit.take())
 
-    def _whole(self, visit: Visit) -> list[Node]:
+    def _write_headers(self, lanes: Lanes, clock: Value, time: Value) -> None:
+        emit = self._emit
+        self._buffer.open()
+        header = [*stamp(emit, clock, emit.op("sm", Type.U32)), *emit.words(time)]
+        writes = emit.both(lanes.is_leader, self._buffer.is_sampled())
+        for index, schema in enumerate(self._probe.maps):
+            if schema.type != "hash":
+                self._buffer.open_slab(index, header, writes)
+
+    def _whole(self, visit: Visit, lanes: Lanes | None = None) -> list[Node]:
         """The code of one visit, after what has been emitted so far."""
-        (fragment,) = self.run([visit])
+        (fragment,) = self.run([visit], lanes)
         return fragment.at_site + fragment.recording
 
     def _lanes(self, converged: bool) -> Lanes:
@@ -199,29 +219,30 @@ class Lowering:
         capped = schema.cap is not None and not (is_counted and len(saves) <= schema.cap)
         grows = not is_counted or any(field.per_lane for field in schema.fields)
         stream = Stream(self._emit, self._buffer, index, grows=grows, diverges=diverges)
+        has_room = len(self.warp_state) + len(stream.state) <= self._warp_registers
+        if has_room and grows and schema.name in self._opened_early:
+            stream = WarpStream(self._emit, self._buffer, index)
+            self.warp_state.update(stream.state)
         return ArrayWriter(schema, stream, f"map{index}", capped=capped)
 
-    def _are_last(self) -> Value:
+    def _are_last(self, lanes: Lanes) -> Value:
         """Count the lanes that leave. Waiting for the others could deadlock with a barrier."""
-        emit, lanes = self._emit, self._lanes(converged=False)
-        first_thread = emit.binary("and", emit.op("thread", Type.U32), -self._warp_size)
-        existing = emit.binary("sub", emit.op("block_threads", Type.U32), first_thread)
-        existing = (
-            u32(self._warp_size)
-            if self._whole_warps
-            else emit.binary("min", existing, self._warp_size)
-        )
-        leaving = lanes.count(lanes.members)
+        emit, are_last = self._emit, Reg("are_last", Type.PRED, "state")
+        emit.assign(are_last, TRUE)
         # A whole warp usually leaves at once.
-        gone = Reg("lanes_gone", Type.U32, "state")
-        emit.assign(gone, 0)
-        counts = emit.both(lanes.is_leader, self._buffer.is_sampled())
-        with emit.rarely(lanes.any(emit.binary("ne", leaving, existing))):
-            tally = emit.op(
-                "atomic_add", Type.U32, self._buffer.exit_tally(), leaving, guard=counts
-            )
-            emit.assign(gone, lanes.shuffle(tally, lanes.leader))
-        return emit.binary("eq", emit.add(gone, leaving), existing)
+        with emit.rarely(lanes.any(emit.binary("ne", lanes.members, lanes.everyone))):
+            existing: Value = u32(self._warp_size)
+            if not self._whole_warps:
+                first_thread = emit.binary("and", emit.op("thread", Type.U32), -self._warp_size)
+                rest = emit.binary("sub", emit.op("block_threads", Type.U32), first_thread)
+                existing = emit.binary("min", rest, existing)
+            leaving, tally = lanes.count(lanes.members), self._buffer.exit_tally()
+            is_part = emit.binary("ne", leaving, existing)
+            counts = emit.both(lanes.is_leader, self._buffer.is_sampled(), is_part)
+            gone = emit.op("atomic_add", Type.U32, tally, leaving, guard=counts)
+            gone = lanes.shuffle(gone, lanes.leader)
+            emit.assign(are_last, emit.binary("eq", emit.add(gone, leaving), existing))
+        return are_last
 
 
 def _saves(hook: Hook) -> list[Save]:

@@ -44,7 +44,8 @@ class Visit:
     """Hooks that run together at one site, with their inputs bound.
 
     `uniform` holds the bound values, `guard` among them, that are the same in every lane. `setup`
-    is the route's own code that computes them.
+    is the route's own code that computes them, and `sums` has those that are another value plus a
+    constant. `clock` is a reading just taken, which can stand for the hooks' first.
     """
 
     hooks: tuple[Hook, ...]
@@ -54,3 +55,5 @@ class Visit:
     uniform: frozenset[Value] = frozenset()
     shape: Shape | None = None
     setup: tuple[Node, ...] = ()
+    sums: Mapping[Value, tuple[Value, int]] = field(default_factory=dict)
+    clock: Value | None = None

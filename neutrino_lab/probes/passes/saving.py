@@ -1,13 +1,14 @@
 """Saving: turn the saves of an array map into records in its stream."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from neutrino_lab.probes.builder import u32
 from neutrino_lab.probes.ir import FALSE, Const, Reg, Value
-from neutrino_lab.probes.layout import CELL_BYTES, Form, MapLayout, Origin, Source
+from neutrino_lab.probes.layout import Form, MapLayout, Origin, Source
 from neutrino_lab.probes.passes.binding import BoundSave
-from neutrino_lab.probes.passes.encoding import EvenNote, Forms, Mask, Note, Record
+from neutrino_lab.probes.passes.encoding import Forms, Mask, Note, Record, Spaced
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Place
 from neutrino_lab.probes.passes.stream import Room, Stream
@@ -50,6 +51,8 @@ class ArrayWriter:
 
     def layout(self, warp_size: int) -> MapLayout:
         cells = self._cells + _LOOP_CELLS * self._loops
+        # Two warps should not share a sector.
+        cells += cells % 2
         forms = tuple(self._forms.numbers)
         return MapLayout(self.schema, warp_size, forms, cells, self.stream.grows, bool(self.count))
 
@@ -77,24 +80,28 @@ class ArrayWriter:
             return
         is_done = self._save_regular(lanes, first)
         with emit.rarely(emit.negate(is_done)):
-            self._save(Lanes(emit, lanes.warp_size, converged=False), saves[:1])
+            lanes = Lanes(emit, lanes.warp_size, converged=False)
+            with emit.rarely(lanes.any(first.save.guard)):
+                self._save(lanes, [replace(first, is_taken=True)])
 
     def _save_regular(self, lanes: Lanes, bound: BoundSave) -> Value:
         """The short way, where the whole warp turns out to save evenly spaced values."""
         emit, plan = lanes.emit, self._plan(bound)
-        record = Record(lanes, self._forms, plan.form, Mask(lanes.everyone, FALSE), plan.words)
-        notes = [EvenNote(lanes, self._forms, key, value) for key, value in plan.noted]
-        is_regular = emit.both(bound.save.guard, *(note.fits for note in notes))
-        room, is_done = self.stream.reserve_at_once(
-            lanes, record.form.cells + len(notes), is_regular
+        spaced = [Spaced(lanes, value) for _, value in plan.noted]
+        words = [word for value, _ in plan.payload for word in emit.words(value)]
+        places = itertools.count(1 + plan.form.stamped + len(words), 2)
+        sources = (
+            Source(Origin.SPACED, next(places), 64, source.offset)
+            if source.origin is Origin.LANES and source.pattern < 0
+            else source
+            for source in plan.form.sources
         )
-        record.write_head(
-            room, plan.clock, [word for value, _ in plan.payload for word in emit.words(value)]
-        )
-        for cell, note in enumerate(notes, record.form.cells):
-            emit.effect(
-                "store", emit.add(room.address, cell * CELL_BYTES), *note.words, guard=room.writer
-            )
+        words += [word for each in spaced for word in each.words]
+        form = replace(plan.form, attached=0, sources=tuple(sources))
+        record = Record(lanes, self._forms, form, Mask(lanes.everyone, FALSE), len(words))
+        is_regular = emit.both(bound.save.guard, *(each.fits for each in spaced))
+        room, is_done = self.stream.reserve_at_once(lanes, record.form.cells, is_regular)
+        record.write_head(room, plan.clock, words)
         return is_done
 
     def _save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
@@ -123,7 +130,7 @@ class ArrayWriter:
         mask, present = self._mask(lanes, first)
         records = [Record(lanes, self._forms, plan.form, mask, plan.words) for plan in plans]
         notes = [
-            Note(lanes, self._forms, key, value, uniform=False, stamped=False)
+            Note(lanes, self._forms, key, value, uniform=False, stamped=False, attached=True)
             for key, value in plans[0].noted
         ]
         starts: list[Value] = [u32(0)]
@@ -198,8 +205,9 @@ class ArrayWriter:
                 source = replace(source, base=base, pattern=pattern, signed=index.is_signed)
                 payload.append((shape.index, False))
             else:
-                source = Source(Origin.LANES, base=self._forms.slot(field))
-                noted.append((field, value))
+                base_value, offset = facts.sums.get(value, (value, 0))
+                source = Source(Origin.LANES, offset=offset, base=self._forms.slot(field))
+                noted.append((field, base_value))
             word += source.bits // 32
             sources.append(source)
         form = Form(0, stamped, attached=len(noted), sources=tuple(sources))

@@ -2,7 +2,8 @@
 
 A cursor in a register goes stale in lanes that branch around a save. So every lane owns a stream,
 and the lowest of the lanes that run together writes to its own. Lane 0 starts in the warp's slab,
-and the others take a chunk from the heap when they first lead.
+and the others take a chunk from the heap when they first lead. A route with registers that belong
+to the whole warp needs only one stream.
 """
 
 from dataclasses import dataclass
@@ -83,7 +84,10 @@ class Stream:
         else:
             owner = TRUE
         with emit.rarely(is_short):
-            self._take_chunk(lanes, cells, records, owner)
+            first, end = self._take_chunk(lanes, cells, records, lanes.lane)
+            changes = emit.either(owner, emit.binary("eq", end, _FULL))
+            emit.assign(at, first, changes)
+            emit.assign(self._end, end, changes)
         cursor = lanes.shuffle(at, lanes.leader) if self.diverges and for_all else at
         address, granted = self._address(cursor), emit.binary("ne", self._end, _FULL)
         emit.assign(at, emit.add(at, cells), owner)
@@ -108,7 +112,10 @@ class Stream:
         tally, count = self._buffer.dropped_tally(self._index), self._emit.cast(records, Type.U64)
         self._emit.effect("atomic_add", tally, count, guard=guard)
 
-    def _take_chunk(self, lanes: Lanes, cells: Value, records: Value, owner: Value) -> None:
+    def _take_chunk(
+        self, lanes: Lanes, cells: Value, records: Value, stream: Value
+    ) -> tuple[Value, Value]:
+        """The new chunk's first free cell and its end, in every lane. Both are 0 if it is full."""
         emit, control = self._emit, self._buffer.control()
         heap_start, heap_cells = self._buffer.heap()
         has_hope = emit.binary("ne", self._end, _FULL)
@@ -126,13 +133,48 @@ class Stream:
         limit = emit.cast(heap_cells, Type.U64)
         fits = emit.both(asks, emit.binary("le", emit.add(taken, wanted), limit))
         start = emit.select(fits, emit.add(heap_start, emit.cast(taken, Type.U32)), 0)
-        header = (size, self._buffer.warp(), lanes.lane, wrap(self._index, Type.U32))
+        header = (size, self._buffer.warp(), stream, wrap(self._index, Type.U32))
         emit.effect("store", emit.offset(control, start, CELL_BYTES), *header, guard=fits)
-        self.drop(records, emit.both(lanes.is_leader, emit.negate(fits)))
 
         start = lanes.shuffle(start, lanes.leader)
         failed = emit.binary("eq", start, 0)
+        with emit.rarely(lanes.any(failed)):
+            self.drop(records, lanes.is_leader)
         start = emit.binary("or", start, emit.binary("shl", size_class, _CLASS_SHIFT))
-        changes = emit.either(owner, failed)
-        emit.assign(self._at, emit.select(failed, 0, emit.add(start, 1)), changes)
-        emit.assign(self._end, emit.select(failed, _FULL, emit.add(start, size)), changes)
+        return (
+            emit.select(failed, 0, emit.add(start, 1)),
+            emit.select(failed, _FULL, emit.add(start, size)),
+        )
+
+
+class WarpStream(Stream):
+    """A cursor whose `state` the route keeps once for the whole warp, so it is never stale.
+
+    No branch lies between reading the cursor and moving it on: other lanes could run there.
+    """
+
+    def __init__(self, emit: Builder, buffer: Buffer, index: int) -> None:
+        super().__init__(emit, buffer, index, grows=True, diverges=False)
+        self._taken = Reg(f"map{index}_taken", Type.U32, "state")
+
+    def reserve(self, lanes: Lanes, cells: Value, records: Value, *, for_all: bool) -> Room:
+        emit, taken, is_leader = self._emit, self._taken, lanes.is_leader
+        emit.assign(taken, self._at)
+        is_short = lanes.any(emit.binary("gt", wanted := emit.add(taken, cells), self._end))
+        emit.assign(self._at, emit.select(is_short, taken, wanted))
+        with emit.rarely(is_short):
+            first, end = self._take_chunk(lanes, cells, records, u32(0))
+            emit.assign(taken, first)
+            emit.assign(self._at, emit.binary("min", emit.add(first, cells), end))
+            emit.assign(self._end, end)
+        granted = emit.binary("ne", taken, 0)
+        return Room(self._address(taken), granted, emit.both(is_leader, granted))
+
+    def reserve_at_once(self, lanes: Lanes, cells: int, condition: Value) -> tuple[Room, Value]:
+        emit, wanted = self._emit, self._emit.add(self._at, cells)
+        is_ready = emit.both(emit.binary("le", wanted, self._end), condition)
+        is_done = emit.binary("eq", lanes.ballot(is_ready), lanes.everyone)
+        writer = emit.both(is_done, emit.binary("eq", lanes.lane, 0))
+        room = Room(self._address(self._at), is_done, writer)
+        emit.assign(self._at, wanted, is_done)
+        return room, is_done

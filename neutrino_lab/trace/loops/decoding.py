@@ -14,7 +14,8 @@ from neutrino_lab.trace.loops.common import (
 )
 
 _LOW_WORD = 0xFFFFFFFF
-_CONSTANT, _WORDS, _STAMP, _SM, _LANES = map(int, layout.Origin)
+_CONSTANT, _WORDS, _STAMP, _SM, _LANES, _SPACED = map(int, layout.Origin)
+_SPACED_HIGH_BITS = (1 << layout.SPACED_VALUE_BITS) - (1 << 32)
 
 
 @inlined
@@ -129,6 +130,13 @@ def decode(
                 if field < len(scalars):
                     scalars[field, event] = value
                     continue
+                row = field - len(scalars)
+                if origin == _SPACED:
+                    value += recorded & _SPACED_HIGH_BITS
+                    stride = recorded >> layout.SPACED_VALUE_BITS
+                    for lane in range(warp_size):
+                        lanes[row, event, lane] = value + (recorded + stride * lane & _LOW_WORD)
+                    continue
                 base, pattern = slot_count, slot_count
                 scale = shift = sign = 0
                 if origin == _LANES and sources[form, field, column.BASE] >= 0:
@@ -141,7 +149,6 @@ def decode(
                     )
                     sign = sources[form, field, column.SIGNED] << 31 if bits == 32 else 0
                 wrap = _LOW_WORD if bits == 32 else -1
-                row = field - len(scalars)
                 for lane in range(warp_size):
                     index = (((slots[pattern, lane] + shift) & wrap) ^ sign) - sign
                     lanes[row, event, lane] = value + slots[base, lane] + scale * index

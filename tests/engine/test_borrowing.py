@@ -1,0 +1,120 @@
+"""What the SASS route knows about registers, and that spliced code has no races. Needs no GPU."""
+
+import re
+import subprocess
+
+import pytest
+from cuda.pathfinder import find_nvidia_binary_utility
+
+import neutrino_lab as lab
+from neutrino_lab.engine.cubin import Cubin
+from neutrino_lab.engine.image import Image
+from neutrino_lab.engine.ptx import assembler
+from neutrino_lab.engine.ptx.building import Target
+from neutrino_lab.engine.sass import building, planning
+from neutrino_lab.engine.sass.usage import UNIFORM, bit, usage
+from neutrino_lab.engine.source_map import SourceMap
+from neutrino_lab.probes.ir import Rarely
+from tests.engine.scoreboard import races
+from tests.engine.support import CROWDED
+from tests.engine.test_splicing import CAPABILITIES, SOURCE, cubin
+
+FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+INSTRUCTION = re.compile(r"\s*/\*\w+\*/\s+(?:@(\S+) )?(\S+) ?(.*?) *;")
+
+
+def life_ranges(binary, path):
+    """Each instruction, with what nvdisasm's own analysis says it reads and writes."""
+    path.write_bytes(binary)
+    command = [find_nvidia_binary_utility("nvdisasm"), "-c", "--print-life-ranges", path]
+    for line in subprocess.run(command, capture_output=True, text=True).stdout.splitlines():
+        code, _, table = line.partition("// |")
+        cells = table.split("|")
+        if "GPR" in table:
+            files = [FILES.get(cell.strip()) for cell in cells]
+        elif "#" in table:
+            columns = [
+                (index, number.end() - 1, bit(file, number[0]))
+                for index, (file, cell) in enumerate(zip(files, cells, strict=True))
+                for number in re.finditer(r"\d+", cell)
+            ]
+        elif table and (parts := INSTRUCTION.match(code)):
+            marks = [(cells[index][at], register) for index, at, register in columns]
+            found = (sum(each for mark, each in marks if mark in kinds) for kinds in ("vx", "^x"))
+            yield (parts[1] or "", parts[2], parts[3]), *found
+
+
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_operands_are_those_of_nvdisasms_life_ranges(capability, tmp_path):
+    codes = cubin(capability), cubin(capability, CROWDED)
+    rows = [row for code in codes for row in life_ranges(code, tmp_path / "code.cubin")]
+    assert len(rows) > 150
+    for instruction, reads, writes in rows:
+        # It takes a call to stand for its function, and does not look into the masks of these.
+        if not instruction[1].startswith(("CALL", "R2P", "P2R")):
+            found = usage(*instruction)
+            # Its text for sm_8x hides an access's descriptor, which an earlier load names.
+            reads &= ~UNIFORM if capability // 10 == 8 and "[" in instruction[2] else -1
+            missed = reads & ~found.reads, writes & ~found.writes, found.sets & ~writes
+            assert missed == (0, 0, 0), instruction
+
+
+def spliced(monkeypatch, code, probe, *, crowded=False):
+    """The plan, the listing, and which of its instructions are the kernel's."""
+    code, seen, check = Cubin(code), {}, building._check
+    limits = [code.registers("walk")] * 2 * crowded
+
+    def keep(result, capability):
+        seen.update(result=result, lines=check(result, capability))
+        return seen["lines"]
+
+    monkeypatch.setattr(building, "_check", keep)
+    target = Target(code.capability, assembler.usable(None), False, *limits)
+    sources = SourceMap(Image("", code), "walk", of_machine_code=True)
+    built = building.splice(code, "walk", lab.load_probe(probe), target, sources)
+    end, moved = len(code.section_data(".text.walk")), seen["result"].moved.values()
+    return built, seen["lines"], [at.address < end or at.address in moved for at in seen["lines"]]
+
+
+@pytest.mark.parametrize("probe", [["dmat", "block_sched"], "mem_latency", "gmem_bytes"])
+@pytest.mark.parametrize("source", [SOURCE, CROWDED], ids=["walk", "crowded"])
+def test_no_register_is_used_while_in_flight(monkeypatch, source, probe):
+    _, lines, own = spliced(monkeypatch, cubin(90, source), probe)
+    assert races(lines, own) == []
+
+
+@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+def test_a_kernel_with_no_room_spills_and_keeps_its_count(monkeypatch, capability):
+    code = cubin(capability, CROWDED)
+    built, lines, own = spliced(monkeypatch, code, "dmat", crowded=True)
+    assert built.registers == Cubin(code).registers("walk")
+    stores, loads = ([at for at in lines if at.opcode == name] for name in ("STL", "LDL"))
+    assert stores
+    assert [each.operands for each in stores] == [each.operands[::-1] for each in loads]
+    assert races(lines, own) == []
+
+
+def test_the_race_check_sees_a_missing_wait(monkeypatch):
+    monkeypatch.setattr("neutrino_lab.engine.sass.splicing.Splice._settle_from", lambda *_: None)
+    assert races(*spliced(monkeypatch, cubin(90, CROWDED), "dmat")[1:])
+
+
+@pytest.mark.parametrize("probe", ["dmat", "gmem_bytes", "overview", ["dmat", "block_sched"]])
+def test_nothing_computed_in_a_rare_part_is_used_after_it(monkeypatch, probe):
+    def check(nodes, known):
+        for node in nodes:
+            read = [node.guard, *(() if isinstance(node, Rarely) else node.args)]
+            assert {each for each in read if getattr(each, "home", "") == "temporary"} <= known
+            if isinstance(node, Rarely):
+                check(node.body, set(known))
+            else:
+                known.add(node.result)
+
+    checked, render = [], planning.render
+    monkeypatch.setattr(
+        planning, "render", lambda nodes, *a, **k: checked.append(nodes) or render(nodes, *a, **k)
+    )
+    spliced(monkeypatch, cubin(90), probe)
+    assert len(checked) > 3
+    for nodes in checked:
+        check(nodes, set())
