@@ -1,5 +1,5 @@
 // CUDA loads this library in cuInit. It runs bootstrap.py in the process's own Python, or in one
-// that it starts. Only Python's stable ABI is used, and by name, so no headers are needed.
+// that it starts. Python's functions are found by name, so one build serves every version.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <locale.h>
@@ -10,10 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #define PYTHON(result, name) ((result (*)(void *, void *))dlsym(RTLD_DEFAULT, name))
 #define GRACE_SECONDS 5
+#define START                                                                                     \
+    "exec(__import__('pathlib').Path(__import__('os').environ['NEUTRINO_BOOTSTRAP']).read_bytes()" \
+    ", globals()) or start()"
 #define FINISH "__import__('sys').modules['neutrino_lab.engine.whole_process'].finish()"
 
 extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *);
@@ -22,13 +26,16 @@ extern void *__dso_handle;
 static pid_t owner;
 static sem_t dying;
 static volatile sig_atomic_t fatal_signal;
+// Looked up beforehand, as a signal handler must not.
+static int (*is_initialized)(void), (*holds_gil)(void), (*call_soon)(int (*)(void *), void *);
 
 // In a namespace of its own, as __main__ is the program's. Returns whether the value is true.
 static int evaluate(const char *expression) {
     void *(*run)(const char *, int, void *, void *) = dlsym(RTLD_DEFAULT, "PyRun_String");
     const int eval_input = 258;
     long state = PYTHON(int, "PyGILState_Ensure")(0, 0);
-    void *names = PYTHON(void *, "PyDict_New")(0, 0), *value = run(expression, eval_input, names, names);
+    void *names = PYTHON(void *, "PyDict_New")(0, 0);
+    void *value = run(expression, eval_input, names, names);
     int is_true = value && PYTHON(int, "PyObject_IsTrue")(value, 0);
     if (!value) PYTHON(void, "PyErr_WriteUnraisable")(0, 0);
     PYTHON(void, "Py_DecRef")(value, 0);
@@ -49,9 +56,9 @@ static int refuse(const char *cause, const char *remedy) {
 // The program keeps its own locale, and its own action for Ctrl-C.
 static int start_python(void) {
     if (dlsym(RTLD_DEFAULT, "Py_IsInitialized"))
-        return refuse("It has a Python of its own, which has not started", "Start that before CUDA.");
+        return refuse("Its own Python has not started", "Start that before CUDA.");
     if (!dlopen(getenv("NEUTRINO_LIBPYTHON"), RTLD_NOW | RTLD_GLOBAL))
-        return refuse(dlerror(), "Native programs need Python's shared library: see neutrino doctor.");
+        return refuse(dlerror(), "Native programs need libpython: run neutrino doctor.");
     char *locale = strdup(setlocale(LC_CTYPE, NULL));
     void *program = PYTHON(void *, "Py_DecodeLocale")(getenv("NEUTRINO_PYTHON"), 0);
     struct sigaction interrupt;
@@ -72,28 +79,45 @@ static void finish(void) {
 
 static void finish_with_thread(void *unused) { finish(); }
 
-static void die(int number) {
-    signal(number, SIG_DFL);
-    kill(getpid(), number);
+static int stand_still(void *release_gil) {
+    if (release_gil) PYTHON(void *, "PyEval_SaveThread")(0, 0);
+    while (pause()) continue;
+    return 0;
 }
 
-// The interrupted thread goes no further. It may hold a lock that finishing needs, hence the limit.
+// The interrupted thread goes no further, unless it must first get to where it can leave the GIL.
 static void on_fatal_signal(int number) {
-    if (getpid() == owner && !fatal_signal) {
+    if (getpid() != owner) {
+        signal(number, SIG_DFL);
+        raise(number);
+    } else if (!fatal_signal) {
         fatal_signal = number;
         sem_post(&dying);
-        for (unsigned left = GRACE_SECONDS; left;) left = sleep(left);
+        if (is_initialized() && holds_gil()) call_soon(stand_still, &dying);
+        else stand_still(NULL);
     }
-    die(number);
 }
 
-static void *finish_when_dying(void *unused) {
+static void *finish_on_thread(void *unused) {
+    finish();
+    return NULL;
+}
+
+// The thread that stands still may hold a lock that finishing needs, hence the deadline.
+static void *await_fatal_signal(void *unused) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
     while (sem_wait(&dying)) continue;
-    finish();
-    die(fatal_signal);
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += GRACE_SECONDS;
+    pthread_t thread;
+    if (!pthread_create(&thread, NULL, finish_on_thread, NULL))
+        pthread_timedjoin_np(thread, NULL, &deadline);
+    signal(fatal_signal, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &all, NULL);
+    raise(fatal_signal);
     return NULL;
 }
 
@@ -102,21 +126,23 @@ static void finish_before_signals(void) {
     const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
     struct sigaction ours = {.sa_handler = on_fatal_signal, .sa_flags = SA_RESTART}, present;
     pthread_t thread;
-    if (sem_init(&dying, 0, 0) || pthread_create(&thread, NULL, finish_when_dying, NULL)) return;
+    is_initialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+    holds_gil = dlsym(RTLD_DEFAULT, "PyGILState_Check");
+    call_soon = dlsym(RTLD_DEFAULT, "Py_AddPendingCall");
+    if (sem_init(&dying, 0, 0) || pthread_create(&thread, NULL, await_fatal_signal, NULL)) return;
     for (int i = 0; i < 3; i++)
         if (!sigaction(numbers[i], NULL, &present) && present.sa_handler == SIG_DFL)
             sigaction(numbers[i], &ours, NULL);
 }
 
 int InitializeInjection(void) {
-    if (!getenv("NEUTRINO_BOOTSTRAP") || !(has_python() || start_python())) return 1;
-    if (!evaluate("eval(compile(__import__('pathlib').Path(__import__('os').environ['NEUTRINO_BOOTSTRAP'])"
-                  ".read_bytes(), 'bootstrap.py', 'exec'), names := {}) or names['start']()"))
+    if (!getenv("NEUTRINO_BOOTSTRAP") || !(has_python() || start_python()) || !evaluate(START))
         return 1;
     owner = getpid();
     finish_before_signals();
     atexit(finish);
     // This runs sooner than atexit, before the destructors of the libraries that finishing uses.
-    if (syscall(SYS_gettid) == owner) __cxa_thread_atexit_impl(finish_with_thread, NULL, &__dso_handle);
+    if (syscall(SYS_gettid) == owner)
+        __cxa_thread_atexit_impl(finish_with_thread, NULL, &__dso_handle);
     return 1;
 }

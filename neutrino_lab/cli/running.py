@@ -10,13 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import neutrino_lab as lab
 from neutrino_lab import callbacks, flags
 from neutrino_lab.cli import child, injecting
 from neutrino_lab.cli.messages import say
 from neutrino_lab.engine import whole_process
 from neutrino_lab.engine.cuda.attachment import other_tool
 from neutrino_lab.errors import NeutrinoError, SetupError
-from neutrino_lab.probes.loading import _ALIASES, builtin_names
+from neutrino_lab.probes.loading import is_builtin
 from neutrino_lab.trace.storage import places, publishing
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -51,7 +52,7 @@ class Run:
                 return _not_started(command[0], error)
             try:
                 self._conclude(folder)
-            except NeutrinoError as error:
+            except (NeutrinoError, OSError) as error:
                 say(f"[error] {error}")
                 return status or 1
         return status
@@ -60,19 +61,20 @@ class Run:
         if not (folder.is_dir() and any(folder.iterdir())):
             say(_NOTHING)
             return
-        from neutrino_lab.cli import summary
-        from neutrino_lab.trace import open as open_trace
-
         if self._options.benchmark:
+            from neutrino_lab.cli import summary
+
             say(f"[info] benchmark in {folder}", summary.of_benchmark(folder))
             return
         say(f"[info] trace in {folder}")
-        trace = open_trace(folder)
+        trace = lab.open(folder)
+        if not self._options.quiet:
+            from neutrino_lab.cli import summary
+
+            say(summary.of_trace(trace))
         if self._save:
             trace.save(self._save)
             say(f"[info] saved as {self._save}")
-        if not self._options.quiet:
-            say(summary.of_trace(trace))
         for script in self._scripts if len(trace) else ():
             say(f"[info] callback {script}")
             callbacks.run_scripts([script], folder)
@@ -89,7 +91,7 @@ def _scripts(options: argparse.Namespace, probes: Sequence[str]) -> Sequence[str
 
 
 def _anchored(probe: str) -> str:
-    is_name = probe in ("none", *builtin_names(), *_ALIASES) or "\n" in probe
+    is_name = probe == "none" or is_builtin(probe) or "\n" in probe
     return probe if is_name else str(Path(probe).expanduser().absolute())
 
 
@@ -112,7 +114,8 @@ def _injection() -> dict[str, str]:
 @contextmanager
 def _new_folder(parent: Path) -> Iterator[Path]:
     """What stays empty is removed again."""
-    folder = parent / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{os.getpid()}"
+    # The nodes of a job start in the same second, and in containers with the same process number.
+    folder = parent / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{os.urandom(4).hex()}"
     made = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
         with publishing.explained(folder):

@@ -52,7 +52,7 @@ def start(*, within_cuinit: bool = False) -> None:
             driver.initialising.clear()
         atexit.register(finish)
         # A forked child ends this way, and runs no handlers.
-        os._exit = _finish_and_exit  # type: ignore[assignment]
+        os._exit = _finish_and_exit
         with contextlib.suppress(RuntimeError):
             threading._register_atexit(_finish_unless_threads_remain)  # type: ignore[attr-defined]
 
@@ -81,7 +81,10 @@ class _Process:
             raise
 
     def close(self) -> None:
-        self._run.__exit__(None, None, None)
+        # Its last step puts back the handler of Ctrl-C, which only the main thread may do.
+        is_elsewhere = threading.current_thread() is not threading.main_thread()
+        with contextlib.suppress(*[ValueError] * is_elsewhere):
+            self._run.__exit__(None, None, None)
         if not self._path:
             self._write_table()
         elif not self._trace.all_launches:

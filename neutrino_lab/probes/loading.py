@@ -30,6 +30,10 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.py"))
 
 
+def is_builtin(name: str) -> bool:
+    return name in (*builtin_names(), *_ALIASES)
+
+
 def defined_names() -> list[str]:
     return sorted(_defined)
 
@@ -66,7 +70,7 @@ def load_probe(probe: ProbeLike | Sequence[ProbeLike]) -> Probe:
 
 def define_probe(name: str, text: str, filename: str, first_line: int = 1) -> Probe:
     """Compile `text`, and let `load_probe` find it as `name` from now on."""
-    if name in (*builtin_names(), *_ALIASES):
+    if is_builtin(name):
         raise ProbeError(f"'{name}' is a built-in probe. Choose another name, such as my_{name}.")
     _defined[name] = _compile(Source(name, _tidied(text), filename, Path.cwd(), first_line))
     return _defined[name]

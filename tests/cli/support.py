@@ -11,6 +11,16 @@ NEUTRINO = [sys.executable, "-m", "neutrino_lab"]
 ROOT = Path(lab.__file__).parents[1]
 #: A write past this size fails, as on a full disk. Python ignores the signal that comes with it.
 FILL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, -1))"
+#: On the CPU executor, `work(n)` makes n launches of 2 blocks, and returns n.
+WORK = """
+import os, sys, numpy as np, neutrino_lab as lab
+def work(times, blocks=2):
+    source = "__global__ void bump(int* p) { p[blockIdx.x * 64 + threadIdx.x] += 1; }"
+    bump, x = lab.Kernel(source, backend="cpu"), np.zeros(blocks * 64, np.int32)
+    for _ in range(times):
+        bump[blocks, 64](x)
+    return int(x.max())
+"""
 
 
 def environment(**more):

@@ -90,6 +90,10 @@ def test_triton_kernels_can_be_defined(run):
         ("-k 'open", "no closing quotation"),
         ("-k re:(", "regular expression"),
         ("--max-bytes lots", "lots"),
+        ("--benchmark --save a.zip", "Leave out save"),
+        ("--benchmark --baseline trace -o trace", "Leave out --baseline"),
+        ("--benchmark -p none", "needs a probe"),
+        ("--warmup 1", "Add --benchmark"),
     ],
 )
 def test_bad_options_stop_the_cell_before_it_runs(shell, run, line, message):
@@ -173,3 +177,31 @@ def test_a_bad_baseline_stops_the_cell_before_it_runs(shell, run, name, message)
     shell.user_ns["empty"] = lab.Trace()
     assert message in run(f"%%neutrino --baseline {name}\nran = True")[1]
     assert "ran" not in shell.user_ns
+
+
+def test_launches_are_chosen_by_range_and_number(shell, run):
+    body = f"{LAUNCH}\nwith lab.annotate('step'):\n    for _ in range(4): {LAUNCH}"
+    run(f"%%neutrino --range step --skip 1 --count 2 -o trace\n{body}")
+    is_probed = shell.user_ns["trace"].launches.status == "probed"
+    assert is_probed.tolist() == [False, False, True, True, False]
+
+
+def test_none_only_times(shell, run):
+    assert run(f"%%neutrino -p none -o trace\n{LAUNCH}")[0].success
+    (launch,) = shell.user_ns["trace"].all_launches
+    assert launch.duration_steps
+    assert not launch.maps
+
+
+def test_a_trace_is_saved_or_only_measured(run, tmp_path):
+    run(f"%%neutrino -p dmat --max-host-bytes 1MB --save {tmp_path}/run.zip\n{LAUNCH}")
+    assert len(lab.open(tmp_path / "run.zip")[0].records("dmat")) == 200
+    assert "The maps took" in run(f"%%neutrino -p dmat --memusage\n{LAUNCH}")[1]
+
+
+def test_a_benchmark_runs_the_cell_once_and_binds_its_table(shell, run):
+    _, output = run(f"%%neutrino -p dmat --benchmark --repeats 3 -o table\n{LAUNCH}")
+    assert shell.user_ns["table"].grid_dim.tolist() == [(2, 1, 1)]
+    assert shell.user_ns["x"].max() == 1
+    assert "which say nothing of a GPU's time." in output
+    assert "No kernel was chosen." in run("%%neutrino --benchmark\npass")[1]

@@ -6,13 +6,14 @@ codecs that a file names, and writes from a thread that an interrupt does not st
 A chunk is written once. Until it is full, its committed rows are appended as they are to a *tail*.
 """
 
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numcodecs import CRC32C, Blosc
+from numcodecs import CRC32C, Blosc, blosc
 from numpy.typing import NDArray
 
 from neutrino_lab.probes.layout import CELL_WORDS
@@ -26,6 +27,11 @@ _CHECKSUM = CRC32C(location="end")
 _LEVEL = 5
 #: Where the header of a Blosc frame holds the size of its content, and its own.
 _CONTENT_SIZE, _FRAME_SIZE = slice(4, 8), slice(12, 16)
+
+# numcodecs would make a multiprocessing lock at its first use. That settles the program's start
+# method, so that its own set_start_method fails, and leaks a semaphore from a spawned process.
+if not getattr(blosc, "_MUTEX_IS_INIT", True):
+    blosc._MUTEX, blosc._MUTEX_IS_INIT = threading.Lock(), True
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,8 @@ class ArraySpec:
         return None
 
     def metadata(self, rows: int, is_whole: bool) -> dict[str, Any]:
-        blosc = {"cname": self.compressor, "clevel": _LEVEL, "shuffle": "shuffle"}
-        blosc |= {"typesize": self.row_bytes, "blocksize": 0}
+        codec = {"cname": self.compressor, "clevel": _LEVEL, "shuffle": "shuffle"}
+        codec |= {"typesize": self.row_bytes, "blocksize": 0}
         chunk_shape = [self.chunk_rows, self.columns]
         return {
             "zarr_format": 3,
@@ -81,7 +87,7 @@ class ArraySpec:
             "fill_value": 0,
             "codecs": [
                 {"name": "bytes", "configuration": {"endian": "little"}},
-                {"name": "blosc", "configuration": blosc},
+                {"name": "blosc", "configuration": codec},
                 {"name": "crc32c"},
             ],
             "attributes": {"whole": is_whole},
