@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from subprocess import PIPE
 
 import pandas as pd
 import torch
@@ -18,13 +19,13 @@ import neutrino_lab as lab
 from benchmarks import training, triton_baseline
 
 LAUNCHES, PARTS, REPEATS = 10_000, 10, 3
-SETTINGS = {
+MODEL = "short gpt2"
+QUICK = {
     "block_sched": {"probe": "block_sched"},
-    "gmem_bytes": {"probe": "gmem_bytes"},
-    "dmat": {"probe": "dmat"},
     "filtered": {"probe": "block_sched", "kernel": "no such kernel"},
-    "none": {"probe": "none"},
 }
+#: These are timed once, and for PyTorch alone.
+OTHERS = {name: {"probe": name} for name in ("none", "gmem_bytes", "dmat")}
 #: Nsight Compute's cheapest way to the bytes that a kernel moves: two counters, in one pass.
 NCU = (
     *("ncu", "--profile-from-start=off", "--clock-control=none", "--cache-control=none"),
@@ -34,20 +35,21 @@ NCU = (
 )
 
 
-def host() -> pd.DataFrame:
-    """Microseconds that a block adds to each of 10,000 warm launches: the median of 3 blocks."""
-    x, rows = torch.zeros(1024, device="cuda"), {}
+def host() -> None:
+    """Microseconds that a block adds to each of 10,000 warm launches, as a median of 3 blocks."""
+    x = torch.zeros(1024, device="cuda")
     launchers = {
         "PyTorch": lambda: x.add_(1),
         "Triton": lambda: triton_baseline.add[1,](x, x, x, 1024, 1024),
     }
     for library, launch in launchers.items():
         plain = statistics.median(_launch_many(launch, None)["mean"] for _ in range(REPEATS))
-        for name, options in SETTINGS.items():
-            times = pd.DataFrame([_launch_many(launch, options) for _ in range(REPEATS)]).median()
+        print(f"{library}, unprobed: {plain:.1f}", flush=True)
+        for name, options in (QUICK | OTHERS if library == "PyTorch" else QUICK).items():
+            blocks = [_launch_many(launch, options) for _ in range(REPEATS if name in QUICK else 1)]
+            times = pd.DataFrame(blocks).median()
             times[["mean", "first tenth", "last tenth"]] -= plain
-            rows[library, name] = {"unprobed": plain, **times}
-    return pd.DataFrame(rows).T
+            print(f"{library}, {name}:", times.round(1).to_dict(), flush=True)
 
 
 def _launch_many(launch: Callable[[], object], options: dict[str, str] | None) -> dict[str, float]:
@@ -66,30 +68,35 @@ def _launch_many(launch: Callable[[], object], options: dict[str, str] | None) -
     return {key: 1e6 * each / LAUNCHES for key, each in (seconds | {"block's end": ending}).items()}
 
 
-def step() -> pd.DataFrame:
-    """Seconds for one training step of GPT-2, with its kernels instrumented beforehand."""
-    training.fill_cache(["gpt2"], ["gmem_bytes"])
-    train = training.trainer("gpt2")
-    train(), train()
-    rows = {"unprobed": {"seconds": _seconds(train)}}
-
-    def probed() -> None:
-        with lab.profile("gmem_bytes"):
-            train()
-
-    for name in ("gmem_bytes, first block", "gmem_bytes, later block"):
-        rows[name] = {"seconds": _seconds(probed), "kernels measured": len(lab.last())}
-    print(rows, flush=True)
+def step() -> None:
+    """Seconds for a training step of four of GPT-2's layers, instrumented beforehand."""
     command = [*NCU, sys.executable, "-m", "benchmarks.launches", "_under_ncu"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    (seconds,), count = re.findall(r"step: (\S+)", output), output.count("op_ld.sum") - 1
-    rows["Nsight Compute"] = {"seconds": float(seconds), "kernels measured": count}
-    return pd.DataFrame(rows).T
+    # It starts up meanwhile, and then waits for a line.
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as ncu:
+        training.fill_cache([MODEL], ["gmem_bytes"])
+        train = training.trainer(MODEL)
+        train(), train()
+        print(f"unprobed: {_seconds(train):.3f}", flush=True)
+
+        def probed(steps: int) -> float:
+            with lab.profile("gmem_bytes"):
+                return [_seconds(train) for _ in range(steps)][-1]
+
+        for name in ("the process's first block", "a later block"):
+            seconds = _seconds(lambda: probed(1))
+            print(f"gmem_bytes, {name}: {seconds:.3f}, for {len(lab.last())} kernels", flush=True)
+        print(f"gmem_bytes, a later step of one block: {probed(2):.3f}", flush=True)
+        output, _ = ncu.communicate("\n")
+    found, count = re.search(r"step: (\S+)", output), output.count("op_ld.sum") - 1
+    assert found, output[-2000:]
+    print(f"Nsight Compute: {float(found[1]):.3f}, for {count} kernels")
 
 
 def _under_ncu() -> None:
-    train = training.trainer("gpt2")
+    train = training.trainer(MODEL)
     train(), train()
+    torch.cuda.synchronize()
+    sys.stdin.readline()
     torch.cuda.profiler.start()
     # Its first kernel pays for its start.
     torch.ones(1, device="cuda")
@@ -106,6 +113,6 @@ def _seconds(function: Callable[[], object]) -> float:
 
 if __name__ == "__main__":
     print(torch.cuda.get_device_name())
-    for table in map(globals().__getitem__, sys.argv[1:] or ("host", "step")):
-        if (rows := table()) is not None:
-            print(table.__doc__, rows.round(3).to_string(na_rep=""), sep="\n", end="\n\n")
+    for part in map(globals().__getitem__, sys.argv[1:] or ("host", "step")):
+        print(part.__doc__ or "", flush=True)
+        part()

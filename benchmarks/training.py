@@ -13,20 +13,20 @@ from torch import nn
 import neutrino_lab as lab
 
 MODELS = ("gpt2", "resnet50")
-_WORDS, _WIDTH, _LAYERS, _HEADS, _TOKENS = 50257, 768, 12, 12, 128
+_LAYERS = {"gpt2": 12, "short gpt2": 4}
+_WORDS, _WIDTH, _HEADS, _TOKENS = 50257, 768, 12, 128
 
 
 class Gpt2(nn.Module):
-    """It has the 124 million parameters of GPT-2."""
+    """With 12 layers, it has the 124 million parameters of GPT-2."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: int) -> None:
         super().__init__()
         self.words, self.places = nn.Embedding(_WORDS, _WIDTH), nn.Embedding(1024, _WIDTH)
         nn.init.normal_(self.words.weight, std=0.02)
         options = {"activation": "gelu", "batch_first": True, "norm_first": True}
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(_WIDTH, _HEADS, 4 * _WIDTH, **options)
-            for _ in range(_LAYERS)
+            nn.TransformerEncoderLayer(_WIDTH, _HEADS, 4 * _WIDTH, **options) for _ in range(layers)
         )
         self.norm = nn.LayerNorm(_WIDTH)
         self.mask = nn.Transformer.generate_square_subsequent_mask(_TOKENS)
@@ -44,8 +44,8 @@ def trainer(name: str) -> Callable[[], torch.Tensor]:
     torch.use_deterministic_algorithms(True)
     torch.manual_seed(0)
     with torch.device("cuda"):
-        if name == "gpt2":
-            model: nn.Module = Gpt2()
+        if name in _LAYERS:
+            model: nn.Module = Gpt2(_LAYERS[name])
             inputs, labels = torch.randint(_WORDS, (2, 2, _TOKENS))
             optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
         else:

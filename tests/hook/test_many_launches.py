@@ -1,5 +1,7 @@
 """Many launches share the device's memory for records, and leave it together."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -127,3 +129,15 @@ def test_a_launch_is_saved_while_the_block_runs_and_gets_its_time_later(gpu, tmp
     assert (early.status.tolist(), early.duration_us.count()) == (["filtered", "probed"], 0)
     assert lab.open(path).launches.duration_us.tolist() == [2, 0.5, 3]
     assert events(lab.open(path)) == events(trace) == [6]
+
+
+def test_large_records_arrive_after_the_main_thread_has_ended(gpu, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("cannot schedule new futures after interpreter shutdown")
+
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", refuse)
+    (increment,), values = load(INCREMENT, "increment"), zeros(1 << 20)
+    with lab.profile("dmat") as trace:
+        launch(increment, 1 << 12, 256, values)
+    assert trace[0].host_bytes > 2 << 20
+    assert events(trace) == [1 << 16]

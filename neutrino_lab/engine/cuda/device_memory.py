@@ -59,7 +59,12 @@ class DeviceMemory:
             piece = data[start : start + _PIECE_BYTES]
             staged = staging[number % len(staging), : len(piece)]
             self._copy(staged, offset + start)
-            copies.append(threads.submit(np.copyto, piece, staged))
+            try:
+                copies.append(threads.submit(np.copyto, piece, staged))
+            except RuntimeError:
+                # An executor takes no more work once the main thread has ended.
+                self._copy(data[start:], offset + start)
+                break
         for copy in copies:
             copy.result()
         return data

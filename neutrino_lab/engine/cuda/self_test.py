@@ -1,7 +1,8 @@
 """Check once, on kernels of our own, the undocumented things that probing relies on."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.device_memory import DeviceMemory
 from neutrino_lab.engine.cuda.images import Layout
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
+from neutrino_lab.engine.cuda.worker import Worker
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import Instrumented, build, link
 from neutrino_lab.engine.options import Options
@@ -93,9 +95,8 @@ def check_hook(
             driver.cuStreamDestroy(stream)
         return int(result[0])
 
-    # On this thread, the launch would count as part of the program's call.
-    with ThreadPoolExecutor(1) as thread:
-        if thread.submit(launch).result() != _EXPECTED:
+    with closing(Worker()) as thread:
+        if thread.run(launch) != _EXPECTED:
             raise InstrumentError(
                 "This driver does not let a CUPTI callback substitute a kernel. Please report its "
                 "version."
@@ -130,8 +131,8 @@ class _Splicing(Request):
         try:
             if not (ticket := capture.admit(capture.series(self))).argument:
                 raise InstrumentError(ticket.details["reason"])
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(self._launch, intercept, data.address, ticket.argument).result()
+            with closing(Worker()) as thread:
+                thread.run(partial(self._launch, intercept, data.address, ticket.argument))
             capture.finish(ticket)
             values = data.read(0, 4 * _ACTIVE_THREADS).view(np.uint32)
         finally:

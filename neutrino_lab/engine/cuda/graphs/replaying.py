@@ -1,26 +1,26 @@
 """Run a graph's nodes one by one, so that the hook sees its kernels as it sees any others."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from threading import get_ident
+from functools import partial
+from threading import Lock, get_ident
 
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.driver import PER_THREAD_STREAM
 from neutrino_lab.engine.cuda.graphs.layout import empty_executable
 from neutrino_lab.engine.cuda.graphs.nodes import Action
 from neutrino_lab.engine.cuda.graphs.recording import Node
+from neutrino_lab.engine.cuda.worker import Worker
 from neutrino_lab.engine.origins import Mark
 
 _MOST_BRANCHES = 16
 
 
 class Replayer:
-    """It launches from a thread of its own, where CUPTI gives each launch its own number."""
-
     def __init__(self) -> None:
         #: The origin of the graph's launch, by the thread that replays it.
         self.marks: dict[int, Mark] = {}
-        self._thread = ThreadPoolExecutor(1, "neutrino-graphs")
+        self._worker: Worker | None = None
+        self._lock = Lock()
         self._streams: dict[tuple[Context, int], int] = {}
         self._empty: dict[tuple[Context, int], int] = {}
 
@@ -32,8 +32,8 @@ class Replayer:
         driver.cuEventRecord(start, stream)
         events = [start]
         try:
-            job = self._thread.submit(self._enqueue, context, stream, nodes, work, mark, events)
-            for end in job.result():
+            job = partial(self._enqueue, context, stream, nodes, work, mark, events)
+            for end in self._started().run(job):
                 driver.cuStreamWaitEvent(stream, end, 0)
         finally:
             context.spare_events += events
@@ -43,7 +43,13 @@ class Replayer:
         return self._kept(self._empty, context, stream, lambda: empty_executable(context.driver))
 
     def stop(self) -> None:
-        self._thread.shutdown()
+        if self._worker:
+            self._worker.close()
+
+    def _started(self) -> Worker:
+        with self._lock:
+            self._worker = self._worker or Worker()
+            return self._worker
 
     def _enqueue(
         self,
