@@ -18,6 +18,7 @@ from neutrino_lab.engine import whole_process
 from neutrino_lab.engine.cuda.attachment import other_tool
 from neutrino_lab.errors import NeutrinoError, SetupError
 from neutrino_lab.probes.loading import is_builtin
+from neutrino_lab.trace import compaction
 from neutrino_lab.trace.storage import places, publishing
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -41,6 +42,8 @@ class Run:
         # The program may change its directory.
         self._keywords["probe"] = list(map(_anchored, self._keywords["probe"]))
         self._environment = environment | _injection()
+        # The first time, this takes seconds, which a program that is being killed does not have.
+        compaction.prepare()
 
     def __call__(self, command: Sequence[str]) -> int:
         """The command's status. If that is 0 and our own part failed, 1."""
@@ -62,9 +65,9 @@ class Run:
             say(_NOTHING)
             return
         if self._options.benchmark:
-            from neutrino_lab.cli import summary
+            from neutrino_lab.cli.benchmark_summary import of_benchmark
 
-            say(f"[info] benchmark in {folder}", summary.of_benchmark(folder))
+            say(f"[info] benchmark in {folder}", of_benchmark(folder))
             return
         say(f"[info] trace in {folder}")
         trace = lab.open(folder)

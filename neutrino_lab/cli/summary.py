@@ -1,11 +1,6 @@
 """What the command prints when the program has ended."""
 
-from pathlib import Path
-
-import pandas as pd
-
 from neutrino_lab import analysis
-from neutrino_lab.engine.whole_process import TABLE_SUFFIX
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.viz import explore
@@ -21,18 +16,6 @@ def of_trace(trace: Trace) -> str:
     scheduled = [launch for launch in longest if "block_sched" in launch.maps][:FEW_ROWS]
     lines = "\n".join(filter(None, map(_scheduling, scheduled)))
     return "\n\n".join(filter(None, [repr(explore(trace)), lines]))
-
-
-def of_benchmark(folder: Path) -> str:
-    paths = sorted(folder.glob(f"*{TABLE_SUFFIX}"))
-    tables = {path.name.removesuffix(TABLE_SUFFIX): pd.read_csv(path) for path in paths}
-    table = pd.concat(tables, names=["process"]).reset_index("process")
-    table["kernel"] = [shortened(str(name), _NAME_WIDTH) for name in table["kernel"]]
-    explained = table[["kernel", "reason"]].dropna().drop_duplicates()
-    shown = table.drop(columns=["reason", *["process"] * (len(paths) == 1)])
-    shown["extra_registers"] = shown["extra_registers"].map("{:.0f}".format, na_action="ignore")
-    text = shown.to_string(index=False, na_rep="", float_format="{:,.2f}".format)
-    return "\n".join([text, *(f"{kernel}: {why}" for kernel, why in explained.to_numpy())])
 
 
 def _scheduling(launch: Launch) -> str:

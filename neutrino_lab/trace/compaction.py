@@ -23,6 +23,11 @@ _NO_CHUNKS = np.empty((0, 4), np.int64)
 _NO_CELLS = np.empty((0, CELL_WORDS), np.uint32)
 
 
+def prepare() -> None:
+    """Compile the loops now, so that other processes find them on disk."""
+    native.prepare("find_chunks", "compact", "close_gaps")
+
+
 @dataclass(frozen=True)
 class Slabs:
     """Streams that each fit their warp's slab, and so stay where the kernel wrote them.

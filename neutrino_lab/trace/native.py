@@ -41,6 +41,12 @@ def call(name: str, cells: NDArray[np.uint32], *arguments: NDArray[Any] | int) -
     return loop(*(np.array(each, np.int64).tobytes() for each in (addresses, shapes, numbers)))
 
 
+def prepare(*names: str) -> None:
+    with _lock:
+        for name in names:
+            _load(name)
+
+
 @cache
 def _load(name: str) -> Callable[..., int]:
     import llvmlite

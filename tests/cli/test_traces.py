@@ -79,7 +79,7 @@ if __name__ == "__main__":
     assert len(result.stderr.splitlines()) == 1
     traces = list(map(lab.open, tmp_path.glob("trace/*/*")))
     assert sorted([x.block_count for x in trace] for trace in traces) == [[1, 5], [2], [3], [4]]
-    assert not any("closed" in note for trace in traces for note in trace.notes)
+    assert not any("had not finished" in note for trace in traces for note in trace.notes)
 
 
 def test_writing_leaves_the_start_method_to_the_program(tmp_path):
@@ -106,6 +106,7 @@ def test_the_launches_before_the_end_open(tmp_path, ending, status):
     result = neutrino(tmp_path, *QUIET, *script(tmp_path, f"{WORK}\nwork(3)\n{ending}"))
     assert result.returncode == status
     assert [len(launch.records("block_sched")) for launch in opened(tmp_path)] == [4] * 3
+    assert any("had not finished" in note for note in opened(tmp_path).notes) == (status < 0)
 
 
 @pytest.mark.parametrize(

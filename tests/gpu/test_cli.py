@@ -51,6 +51,7 @@ def run(folder, *arguments, status=0):
 
 
 def test_the_papers_example(tmp_path):
+    pytest.importorskip("IPython")
     code = "import torch; torch.zeros((4096, 4096), dtype=torch.float16, device='cuda')"
     result = run(tmp_path, "-p", "block_sched", sys.executable, "-c", code)
     (launch,) = opened(tmp_path)
@@ -92,7 +93,7 @@ if __name__ == "__main__":
     result = run(tmp_path, "-q", "-p", "block_sched", "-k", "bump", *script(tmp_path, code))
     assert result.stdout == "[2, 3]\n"
     assert len(trace := opened(tmp_path)) == 5
-    assert not any("unfinished" in note or "closed" in note for note in trace.notes)
+    assert not any("had not finished" in note for note in trace.notes)
 
 
 def test_torchrun(tmp_path, monkeypatch):
@@ -111,7 +112,7 @@ dist.destroy_process_group()
     _, name = script(tmp_path, code)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = run(tmp_path, "-p", "block_sched", *torchrun, name)
+    result = run(tmp_path, "-q", "-p", "block_sched", *torchrun, name)
     assert result.stdout.replace("\n", "") == "66"
     assert len(list(tmp_path.glob("trace/*/*"))) == 2
     assert [launch.rank for launch in opened(tmp_path).select(operator="mul_")] == [0, 1, 1]
@@ -131,13 +132,13 @@ def test_a_native_program(tmp_path, ending):
 
 
 def test_a_killed_programs_trace_opens(tmp_path):
-    code = f"{CUPY}\nwork(5)\ntime.sleep(8)\nos.kill(os.getpid(), 9)"
-    run(tmp_path, "-p", "block_sched", "-k", "bump", *script(tmp_path, code), status=-9)
+    code = f"{CUPY}\nwork(5)\ntime.sleep(2)\nos.kill(os.getpid(), 9)"
+    run(tmp_path, "-q", "-p", "block_sched", "-k", "bump", *script(tmp_path, code), status=-9)
     assert [len(launch.records("block_sched")) for launch in opened(tmp_path)] == [8192] * 5
 
 
 def test_a_full_disk_is_an_error_and_the_program_finishes(tmp_path):
-    code = f"{CUPY}\nwork(1)\ntime.sleep(8)\n{FILL_DISK}\nprint(work(50))"
+    code = f"{CUPY}\nwork(1)\ntime.sleep(2)\n{FILL_DISK}\nprint(work(50))"
     result = run(tmp_path, "-q", "-p", "block_sched", "-k", "bump", *script(tmp_path, code))
     assert result.stdout == "50\n"
     assert re.search(r"\[error\] Process \d+ has an incomplete trace. Cannot write", result.stderr)
