@@ -29,6 +29,25 @@ static volatile sig_atomic_t fatal_signal;
 // Looked up beforehand, as a signal handler must not.
 static int (*is_initialized)(void), (*holds_gil)(void), (*call_soon)(int (*)(void *), void *);
 
+static int raise_held(void *error) {
+    void (*restore)(void *, void *, void *) = dlsym(RTLD_DEFAULT, "PyErr_Restore");
+    restore(((void **)error)[0], ((void **)error)[1], ((void **)error)[2]);
+    return -1;
+}
+
+// KeyboardInterrupt and SystemExit come from the program's signal handlers, and go back to it.
+static void pass_on_error(void) {
+    static void *error[3];
+    void (*fetch)(void **, void **, void **) = dlsym(RTLD_DEFAULT, "PyErr_Fetch");
+    void **ordinary = dlsym(RTLD_DEFAULT, "PyExc_Exception");
+    if (PYTHON(int, "PyErr_ExceptionMatches")(*ordinary, 0)) {
+        PYTHON(void, "PyErr_WriteUnraisable")(0, 0);
+    } else {
+        fetch(&error[0], &error[1], &error[2]);
+        PYTHON(int, "Py_AddPendingCall")(raise_held, error);
+    }
+}
+
 // In a namespace of its own, as __main__ is the program's. Returns whether the value is true.
 static int evaluate(const char *expression) {
     void *(*run)(const char *, int, void *, void *) = dlsym(RTLD_DEFAULT, "PyRun_String");
@@ -37,9 +56,9 @@ static int evaluate(const char *expression) {
     void *names = PYTHON(void *, "PyDict_New")(0, 0);
     void *value = run(expression, eval_input, names, names);
     int is_true = value && PYTHON(int, "PyObject_IsTrue")(value, 0);
-    if (!value) PYTHON(void, "PyErr_WriteUnraisable")(0, 0);
     PYTHON(void, "Py_DecRef")(value, 0);
     PYTHON(void, "Py_DecRef")(names, 0);
+    if (!value) pass_on_error();
     PYTHON(void, "PyGILState_Release")((void *)state, 0);
     return is_true;
 }

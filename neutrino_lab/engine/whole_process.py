@@ -81,10 +81,12 @@ class _Process:
             raise
 
     def close(self) -> None:
-        # Its last step puts back the handler of Ctrl-C, which only the main thread may do.
+        # After an uncaught error, such as Ctrl-C, a kernel that hangs is not waited for.
+        error = getattr(sys, "last_value", None)
+        # The last step puts back the handler of Ctrl-C, which only the main thread may do.
         is_elsewhere = threading.current_thread() is not threading.main_thread()
         with contextlib.suppress(*[ValueError] * is_elsewhere):
-            self._run.__exit__(None, None, None)
+            self._run.__exit__(error and type(error), error, None)
         if not self._path:
             self._write_table()
         elif not self._trace.all_launches:

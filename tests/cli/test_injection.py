@@ -92,6 +92,16 @@ def test_a_programs_own_handler_stays(tmp_path):
     assert (result.returncode, len(opened(tmp_path))) == (3, 2)
 
 
+def test_a_signal_during_the_start_is_not_lost(tmp_path):
+    code = f"""import signal, sitecustomize
+signal.signal(15, lambda *_: exit(3))
+sitecustomize.profiling.attach = lambda capture: signal.raise_signal(15)
+{CUINIT}
+print("went on")"""
+    result = neutrino(tmp_path, *OPTIONS, *with_stand_in(tmp_path), *script(tmp_path, code))
+    assert (result.returncode, result.stdout) == (3, "")
+
+
 @pytest.mark.parametrize("is_same_version", [True, False])
 def test_another_environment_borrows_our_packages_if_it_can(tmp_path, is_same_version):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
