@@ -8,6 +8,7 @@ import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, compress
+from threading import BrokenBarrierError
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,16 @@ def _work(
     try:
         workloads = list(LIBRARIES[library]().items())[share]
         checks = [_check(f"{library} {name}", run, probes) for name, run in workloads]
-    finally:
         everyone.wait()
-    try:
         with turn:
             times = [_time(f"{library} {name}", run, probes) for name, run in workloads if timed]
-    finally:
         # A process that ends frees its memory, which would disturb the others.
         everyone.wait()
+    except BrokenBarrierError:
+        return [], []
+    except BaseException:
+        everyone.abort()
+        raise
     return list(chain(*checks)), list(chain(*times))
 
 

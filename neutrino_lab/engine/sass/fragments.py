@@ -69,9 +69,7 @@ class Fragments:
             warp_registers=warp_registers,
         )
         self.entry = self.lowering.prologue()
-        self.exit = (
-            self.lowering.epilogue(Place()) if self.lowering.kernel_hooks(before=False) else []
-        )
+        self.exit = self.lowering.any_epilogue() if self.lowering.kernel_hooks(before=False) else []
         self.stops: dict[int, Stop] = defaultdict(Stop)
         sites = [(plan, site) for plan in plans for site in plan.sites]
         for number, (plan, site) in enumerate(sites):

@@ -169,6 +169,14 @@ class Listing:
                 continue
             if step.port:
                 bits, text = self._marker(step, bits, text, renaming)
+            elif (
+                exits
+                and step.target == len(steps) - 1
+                and steps[-1].text == "EXIT"
+                and "," not in text
+            ):
+                bits = encoding.in_place_of(bits, steps[-1].bits)
+                text = text.partition("BRA")[0] + "EXIT"
             elif step.target is not None:
                 to = end if step.target >= len(steps) else start + step.target * INSTRUCTION_BYTES
                 bits, text = self._aimed(bits, self.end, to), _TARGET.sub(hex(to), text)

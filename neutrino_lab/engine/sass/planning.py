@@ -20,7 +20,7 @@ from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.liveness import union
 from neutrino_lab.engine.sass.rendering import FIRST_OTHER, FIRST_STATE, Style, render
 from neutrino_lab.engine.sass.splicing import Plan
-from neutrino_lab.engine.sass.templates import template
+from neutrino_lab.engine.sass.templates import Template, template
 from neutrino_lab.engine.sass.uniform import UniformRegisters
 from neutrino_lab.engine.sass.usage import GENERAL, members
 from neutrino_lab.errors import InstrumentError
@@ -58,13 +58,15 @@ class Pieces:
 
         codes = [fragments.entry, fragments.exit]
         codes += [code for stop in fragments.stops.values() for code in (stop.before, stop.after)]
-        rendered = [
-            render(code, style, exits=code is fragments.exit) if code else None for code in codes
-        ]
-        texts = list(dict.fromkeys(each.ptx for each in rendered if each))
+        rendered = [render(code, style) if code else None for code in codes]
+        # At the entry and the exit, all of the kernel's registers are free.
+        texts = {each.ptx: number >= 2 for number, each in enumerate(rendered) if each}
+
+        def compile_(ptx: str) -> Template:
+            return template(ptx, capability, target.assemblers, is_tight=texts[ptx])
+
         with ThreadPoolExecutor() as threads:
-            templates = threads.map(lambda ptx: template(ptx, capability, target.assemblers), texts)
-            compiled = dict(zip(texts, templates, strict=True))
+            compiled = dict(zip(texts, threads.map(compile_, texts), strict=True))
         self.entry, self.exit, *inner = (
             Piece(compiled[each.ptx], each.ports) if each else None for each in rendered
         )

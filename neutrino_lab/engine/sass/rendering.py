@@ -4,7 +4,7 @@ A marker is an access to shared memory, which later becomes a move. Its address 
 lane, so that ptxas does not take the value to be the same in all of them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from neutrino_lab.engine.ptx.selection import ARGUMENT, Selector
@@ -37,7 +37,7 @@ class Style:
     """
 
     state: Mapping[Reg, Sequence[int]]
-    copies: Collection[Reg]
+    copies: Mapping[Reg, Reg]
     argument_bytes: int
     has_flat_blocks: bool
     has_flat_grid: bool
@@ -52,13 +52,12 @@ class Rendered:
     ports: dict[int, str]
 
 
-def render(nodes: Sequence[Node], style: Style, *, exits: bool) -> Rendered:
+def render(nodes: Sequence[Node], style: Style) -> Rendered:
     marker, selector = _Marker(style), Selector()
     body = marker.rewrite(nodes)
-    if not exits:
-        # Every lane must get to the end, together. Without a vote, ptxas would let some exit early.
-        voted = Reg("voted", Type.U32)
-        body += [Op("ptx", voted, text="vote.sync.ballot.b32 {d}, 1, -1"), _pin(voted)]
+    # Every lane must get to the end, together. Without a vote, ptxas would let some exit early.
+    voted = Reg("voted", Type.U32)
+    body += [Op("ptx", voted, text="vote.sync.ballot.b32 {d}, 1, -1"), _pin(voted)]
     lines = [_PREAMBLE, _BALLAST_START, *selector.render(body), _BALLAST_END]
     header = f".entry fragment(.param .align 8 .b8 {ARGUMENT}[{style.argument_bytes}])"
     return Rendered(
@@ -97,7 +96,12 @@ class _Marker:
                     rewritten += self._op(self._constants[reg], is_rare)
                     held.add(reg)
                 if isinstance(reg, Reg) and reg in self._style.state and reg not in held:
-                    rewritten += self._read_state(reg)
+                    holder = self._style.copies.get(reg)
+                    rewritten += (
+                        [Op("mov", reg, (holder,))]
+                        if holder and holder in held
+                        else self._read_state(reg)
+                    )
                     held.add(reg)
             if isinstance(node, Rarely):
                 rewritten += [pin for reg in changed for pin in self._write_state(reg)]

@@ -85,7 +85,8 @@ class Splice:
         self._exit = None
         if plan.exit:
             self._exit = self.listing.end
-            self.listing.wait(exit_waits)
+            if exit_waits:
+                self.listing.wait(exit_waits, 1)
             barrier = hazards.quiet_barrier(exits[0], after=False) if exits else 0
             self.listing.reload(list(members(plan.parked)), barrier)
             self._add(*plan.exit, 0, barrier)
@@ -244,7 +245,8 @@ class Splice:
                 f"It ends with {line.mnemonic}, which is not known. Please report it."
             )
         assert self._exit is not None
-        return self.listing.jump(address, self._exit, line)
+        jump, text = self.listing.jump(address, self._exit, line)
+        return with_stall(jump, OPERAND_STALL), text
 
     def _pad(self) -> None:
         """Instructions are fetched ahead, so code ends as ptxas ends it."""

@@ -27,7 +27,8 @@ from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, REGISTER,
 from neutrino_lab.errors import InstrumentError
 
 #: ptxas takes no limit under 24, so the first ones come with ballast.
-_REGISTER_LIMITS = ((24, 8), (24, 6), (24, 4), (24, 2), (24, 0), (28, 0), (32, 0), (255, 0))
+_TIGHT_LIMITS = ((24, 8), (24, 6), (24, 4), (24, 2))
+_REGISTER_LIMITS = ((24, 0), (28, 0), (32, 0), (255, 0))
 #: The first PTX version that knows each major architecture.
 _VERSIONS = {7: "7.8", 8: "7.8", 9: "7.8", 10: "8.8", 11: "9.0", 12: "8.8"}
 #: A fragment must keep its lanes together, and use no stack and no constants of its own.
@@ -80,14 +81,19 @@ class Template:
     has_place_for_instruction: bool
 
 
-def template(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Template:
-    inputs = (ptx, capability, assemblers)
+def template(
+    ptx: str, capability: int, assemblers: Sequence[Assembler], *, is_tight: bool
+) -> Template:
+    """If it `is_tight`, few registers matter more than a quick schedule."""
+    inputs = (ptx, capability, assemblers, is_tight)
     return cached(inputs, lambda: _compile(*inputs), _encode, _decode)
 
 
-def _compile(ptx: str, capability: int, assemblers: Sequence[Assembler]) -> Template:
+def _compile(
+    ptx: str, capability: int, assemblers: Sequence[Assembler], is_tight: bool
+) -> Template:
     text = f".version {_VERSIONS[capability // 10]}\n.target sm_75\n.address_size 64\n{ptx}"
-    for limit, ballast in _REGISTER_LIMITS:
+    for limit, ballast in _TIGHT_LIMITS * is_tight + _REGISTER_LIMITS:
         options = [f"-maxrregcount={limit}"]
         cubin = Cubin(
             assemble(with_ballast(text, ballast), f"sm_{capability}", assemblers, options)

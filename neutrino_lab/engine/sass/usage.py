@@ -29,7 +29,9 @@ _TIMED = _names(
 LOADS = _names("LD LDG LDL LDS LDSM ATOM ATOMG ATOMS")
 STORES = _names("ST STG STL STS STSM RED REDG LDGSTS")
 #: These finish when they can, and say so through a scoreboard barrier.
-QUEUED = LOADS | _names("BREV F2F F2I FCHK FLO FRND I2F LDC LDCU MATCH MUFU POPC S2R S2UR SHFL")
+QUEUED = LOADS | _names(
+    "BREV F2F F2I FCHK FLO FRND I2F LDC LDCU MATCH MUFU POPC QSPC S2R S2UR SHFL"
+)
 _DOUBLES = _names("DADD DFMA DMUL DSETP")
 _CONTROL = _names("BAR BRA BREAK BRX BSSY BSYNC CALL EXIT NANOSLEEP RET WARPSYNC")
 _KNOWN = (
@@ -90,13 +92,12 @@ def usage(guard: str, mnemonic: str, arguments: str) -> Usage:
                 most = 2
             elif file[-1] == "R" and "[" not in operand:
                 fewest, most = _width(opcode, modifiers, 0 if is_result else position)
-            if not is_known and file[-1] == "R":
-                most = _unknown_width(opcode, file, int(number))
-            elif most > 1:
-                # A vector starts at a multiple of its size.
-                most = min(most, int(number) & -int(number) or most)
+            is_open = not is_known and file[-1] == "R"
+            # A vector starts at a multiple of its size.
+            most = min(4 if is_open else most, int(number) & -int(number) or 8)
+            vectors += [bit(file, number) * ((1 << most) - 1)] * (most > 1)
+            most = _unknown_width(opcode, file, int(number)) if is_open else most
             named = bit(file, number) * ((1 << most) - 1)
-            vectors += [named] * (most > 1)
             reads |= 0 if is_result else named
             writes |= named if is_result or not is_known else 0
             sets |= bit(file, number) * ((1 << fewest) - 1) if is_result else 0

@@ -17,11 +17,18 @@ class Buffer:
     """The argument is cheap to read again. With `keeps_warp`, one register saves the rest."""
 
     def __init__(
-        self, emit: Builder, warp_size: int, map_count: int, sample: int, *, keeps_warp: bool
+        self,
+        emit: Builder,
+        warp_size: int,
+        map_count: int,
+        sample: int,
+        *,
+        keeps_warp: bool,
+        whole_warps: bool,
     ) -> None:
         self.state = [WARP] if keeps_warp else []
         self._emit = emit
-        self._warp_size = warp_size
+        self._warp_size, self._padding = warp_size, 0 if whole_warps else warp_size - 1
         self._map_count, self._sample = map_count, sample
         self.argument_bytes = _SLABS + 8 * map_count
 
@@ -36,8 +43,10 @@ class Buffer:
         return self._argument(_HEAP_START), self._argument(_HEAP_CELLS)
 
     def open_slab(self, map_index: int, header: list[Value], guard: Value) -> None:
-        address = self._emit.offset(self.control(), self.slab(map_index)[0], CELL_BYTES)
-        self._emit.effect("store", address, *header, guard=guard)
+        self._emit.effect("store", self.slab_address(map_index), *header, guard=guard)
+
+    def slab_address(self, map_index: int) -> Value:
+        return self._emit.offset(self.control(), self.slab(map_index)[0], CELL_BYTES)
 
     def slab(self, map_index: int) -> tuple[Value, Value]:
         """The first cell of this warp's slab, and its size."""
@@ -55,7 +64,7 @@ class Buffer:
 
     def _number(self) -> Value:
         emit, shift = self._emit, self._warp_size.bit_length() - 1
-        threads = emit.add(emit.op("block_threads", Type.U32), self._warp_size - 1)
+        threads = emit.add(emit.op("block_threads", Type.U32), self._padding)
         first = emit.binary("mul", self._run_of_blocks(), emit.binary("shr", threads, shift))
         return emit.add(first, emit.binary("shr", emit.op("thread", Type.U32), shift))
 

@@ -5,7 +5,19 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import ADDRESS, TRUE, Const, Hook, Node, Probe, Reg, Save, Value
+from neutrino_lab.probes.ir import (
+    ADDRESS,
+    TRUE,
+    Const,
+    Hook,
+    Node,
+    Op,
+    Probe,
+    Rarely,
+    Reg,
+    Save,
+    Value,
+)
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes.binding import START_CLOCK, BoundSave, bind
 from neutrino_lab.probes.passes.buffer import Buffer
@@ -57,7 +69,12 @@ class Lowering:
         )
         self.warp_state: set[Reg] = set()
         self._buffer = Buffer(
-            emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=keeps_warp
+            emit,
+            warp_size,
+            len(probe.maps),
+            probe.focus.sample,
+            keeps_warp=keeps_warp,
+            whole_warps=whole_warps,
         )
         self.argument_bytes = self._buffer.argument_bytes
         diverging = {save.map for hook in divergent for save in _saves(hook)}
@@ -118,6 +135,23 @@ class Lowering:
             are_last = self._are_last(lanes)
             visit = replace(visit, guard=are_last, uniform=frozenset([are_last]))
         return code + self._whole(visit, lanes)
+
+    def any_epilogue(self) -> list[Node]:
+        """One epilogue for all exits. If it is simple, a warp that leaves whole gets a short way."""
+        emit, hooks = self._emit, self.kernel_hooks(before=False)
+        schemas = [self._writers[save.map].schema for hook in hooks for save in _saves(hook)]
+        if any(field.per_lane for schema in schemas for field in schema.fields):
+            return self.epilogue(Place())
+        lanes = self._lanes(converged=False)
+        is_whole = emit.binary("eq", lanes.ballot(emit.op("mov", Type.PRED, TRUE)), lanes.everyone)
+        test, is_split = emit.take(), Reg("is_split", Type.PRED)
+        whole = self.epilogue(Place(converged=True))
+        room = {name: each.expected for name, each in self._arrays()}
+        split = self.epilogue(Place())
+        for name, each in self._arrays():
+            each.expected = room[name]
+        negation = Op("not", is_split, (is_whole,))
+        return [*test, negation, Rarely(is_whole, tuple(whole)), Rarely(is_split, tuple(split))]
 
     def kernel_hooks(self, *, before: bool) -> tuple[Hook, ...]:
         return tuple(
@@ -194,6 +228,9 @@ class Lowering:
         """The code of one visit, after what has been emitted so far."""
         (fragment,) = self.run([visit], lanes)
         return fragment.at_site + fragment.recording
+
+    def _arrays(self) -> list[tuple[str, ArrayWriter]]:
+        return [pair for pair in self._writers.items() if isinstance(pair[1], ArrayWriter)]
 
     def _lanes(self, converged: bool) -> Lanes:
         return Lanes(self._emit, self._warp_size, converged)

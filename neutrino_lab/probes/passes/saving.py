@@ -39,7 +39,8 @@ class ArrayWriter:
         self.schema = schema
         self.stream = stream
         self._forms = Forms()
-        self._cells, self._loops = 1, False
+        #: The cells that a warp is expected to write, its header included.
+        self.expected, self._loops = 1, False
         self._pending: list[tuple[Record, Room, Plan]] = []
         self.count = Reg(f"{name}_count", Type.U32, "state") if capped else None
         self.state = stream.state + ([self.count] if self.count else [])
@@ -50,7 +51,7 @@ class ArrayWriter:
             lanes.emit.assign(self.count, 0)
 
     def layout(self, warp_size: int) -> MapLayout:
-        cells = self._cells + _LOOP_CELLS * self._loops
+        cells = self.expected + _LOOP_CELLS * self._loops
         # Two warps should not share a sector.
         cells += cells % 2
         forms = tuple(self._forms.numbers)
@@ -223,5 +224,5 @@ class ArrayWriter:
         return is_leaders and not self.stream.diverges
 
     def _expect(self, record: Record, place: Place) -> None:
-        self._cells += record.form.cells
+        self.expected += record.form.cells
         self._loops |= place.repeats

@@ -61,12 +61,15 @@ class Stream:
     def open(self, lanes: Lanes) -> None:
         """`lanes` is the whole warp."""
         emit = self._emit
+        if not self.grows:
+            # It counts from the start of its slab, which mostly makes it a constant.
+            emit.assign(self._at, 1)
+            return
         start, cells = self._buffer.slab(self._index)
         owns_slab = lanes.is_leader if self.diverges else TRUE
-        if self.grows:
-            is_large = emit.binary("ge", cells, _LARGE_SLAB_CELLS)
-            start = emit.add(start, emit.select(is_large, (_LARGEST_CLASS - 1) << _CLASS_SHIFT, 0))
-            emit.assign(self._end, emit.select(owns_slab, emit.add(start, cells), _NO_CHUNK))
+        is_large = emit.binary("ge", cells, _LARGE_SLAB_CELLS)
+        start = emit.add(start, emit.select(is_large, (_LARGEST_CLASS - 1) << _CLASS_SHIFT, 0))
+        emit.assign(self._end, emit.select(owns_slab, emit.add(start, cells), _NO_CHUNK))
         emit.assign(self._at, emit.select(owns_slab, emit.add(start, 1), _NO_CHUNK))
 
     def reserve(self, lanes: Lanes, cells: Value, records: Value, *, for_all: bool) -> Room:
@@ -74,7 +77,7 @@ class Stream:
         emit = self._emit
         owner, at = lanes.is_leader, self._at
         if not self.grows:
-            address = emit.offset(self._buffer.control(), at, CELL_BYTES)
+            address = emit.offset(self._buffer.slab_address(self._index), at, CELL_BYTES)
             emit.assign(at, emit.add(at, cells))
             return Room(address, TRUE, owner)
 
