@@ -3,14 +3,13 @@
 import json
 import os
 import sys
-from importlib.util import find_spec
 
 
 def start() -> bool:
     """Another environment of the same Python borrows the packages that it lacks from ours."""
     try:
         tag, paths = json.loads(os.environ["NEUTRINO_PACKAGES"])
-        if not find_spec("neutrino_lab") and tag == sys.implementation.cache_tag:
+        if tag == sys.implementation.cache_tag and not _is_installed():
             sys.path += [path for path in paths if path not in sys.path]
         from neutrino_lab.engine import whole_process
     except Exception as error:
@@ -24,3 +23,10 @@ def start() -> bool:
         return False
     whole_process.start(within_cuinit=True)
     return True
+
+
+def _is_installed() -> bool:
+    """A checkout on PYTHONPATH can be imported too, but comes without its dependencies."""
+    from importlib.metadata import distributions
+
+    return any(distributions(name="neutrino-lab"))

@@ -104,7 +104,7 @@ static int stand_still(void *release_gil) {
     return 0;
 }
 
-// The interrupted thread goes no further, unless it must first get to where it can leave the GIL.
+// The main thread goes no further than it must to leave the GIL. Finishing may need any other.
 static void on_fatal_signal(int number) {
     if (getpid() != owner) {
         signal(number, SIG_DFL);
@@ -112,6 +112,7 @@ static void on_fatal_signal(int number) {
     } else if (!fatal_signal) {
         fatal_signal = number;
         sem_post(&dying);
+        if (syscall(SYS_gettid) != owner) return;
         if (is_initialized() && holds_gil()) call_soon(stand_still, &dying);
         else stand_still(NULL);
     }

@@ -5,10 +5,10 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import socket
 import sys
 import threading
-from concurrent.futures import thread as executors
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -53,19 +53,21 @@ def start(*, within_cuinit: bool = False) -> None:
         atexit.register(finish)
         # A forked child ends this way, and runs no handlers.
         os._exit = _finish_and_exit
-        with contextlib.suppress(RuntimeError):
-            threading._register_atexit(_finish_unless_threads_remain)  # type: ignore[attr-defined]
 
 
 def finish() -> None:
     global _running
-    with _lock:
-        process, _running = _running, None
-        try:
+    # These would stop this thread halfway, and a pool sends one just as its workers end.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT, signal.SIGHUP})
+    try:
+        with _lock:
+            process, _running = _running, None
             if process:
                 process.close()
-        except Exception as error:
-            _report("could not finish its trace", error)
+    except Exception as error:
+        _report("could not finish its trace", error)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 class _Process:
@@ -81,12 +83,7 @@ class _Process:
             raise
 
     def close(self) -> None:
-        # After an uncaught error, such as Ctrl-C, a kernel that hangs is not waited for.
-        error = getattr(sys, "last_value", None)
-        # The last step puts back the handler of Ctrl-C, which only the main thread may do.
-        is_elsewhere = threading.current_thread() is not threading.main_thread()
-        with contextlib.suppress(*[ValueError] * is_elsewhere):
-            self._run.__exit__(error and type(error), error, None)
+        self._stop()
         if not self._path:
             self._write_table()
         elif not self._trace.all_launches:
@@ -95,6 +92,20 @@ class _Process:
             # The one note that the trace on disk cannot hold.
             if note.endswith("were not saved."):
                 _report("has an incomplete trace", NeutrinoError(note))
+
+    def _stop(self) -> None:
+        # After an uncaught error, such as Ctrl-C, a kernel that hangs is not waited for.
+        uncaught = getattr(sys, "last_value", None)
+        try:
+            self._run.__exit__(uncaught and type(uncaught), uncaught, None)
+        except driver.DriverError as error:
+            # The cuInit in which the profile started went on to find no GPU.
+            if error.status != "CUDA_ERROR_NOT_INITIALIZED":
+                raise
+        except ValueError:
+            # The last step puts back the handler of Ctrl-C, which only the main thread may do.
+            if threading.current_thread() is threading.main_thread():
+                raise
 
     def _write_table(self) -> None:
         if len(table := self._run.table):
@@ -105,13 +116,6 @@ class _Process:
     def _remove(self) -> None:
         if self._path:
             shutil.rmtree(self._path, ignore_errors=True)
-
-
-def _finish_unless_threads_remain() -> None:
-    """This is the last moment at which executors take work, which large records need."""
-    workers = {threading.current_thread(), *executors._threads_queues}
-    if all(thread.daemon or thread in workers for thread in threading.enumerate()):
-        finish()
 
 
 def _finish_and_exit(status: int) -> NoReturn:

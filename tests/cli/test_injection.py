@@ -84,6 +84,15 @@ def test_sigterm_finishes_the_trace_and_then_kills(tmp_path, state):
     assert len(opened(tmp_path)) == 3
 
 
+def test_sigterm_lets_a_trace_that_is_being_finished_end(tmp_path):
+    code = f"""{CUINIT}
+import sitecustomize
+work = sitecustomize.work
+sitecustomize.work = lambda times: (os.kill(os.getpid(), 15), work(times))"""
+    neutrino(tmp_path, *OPTIONS, *with_stand_in(tmp_path), *script(tmp_path, code))
+    assert len(opened(tmp_path)) == 2
+
+
 def test_a_programs_own_handler_stays(tmp_path):
     code = (
         f"import signal\nsignal.signal(15, lambda *_: exit(3))\n{CUINIT}\nsignal.raise_signal(15)"
@@ -106,7 +115,7 @@ print("went on")"""
 def test_another_environment_borrows_our_packages_if_it_can(tmp_path, is_same_version):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     packages = f"NEUTRINO_PACKAGES={json.dumps(['cpython-27', []])}"
-    command = ["env", *[packages] * (not is_same_version), "bare/bin/python", "-I", "-c"]
+    command = ["env", *[packages] * (not is_same_version), "bare/bin/python", "-c"]
     code = f"{CUINIT}; import sys; print('neutrino_lab.engine.whole_process' in sys.modules)"
     result = neutrino(tmp_path, *command, code)
     assert (result.returncode, result.stdout) == (0, f"{is_same_version}\n")

@@ -55,7 +55,7 @@ def test_the_papers_example(tmp_path):
     code = "import torch; torch.zeros((4096, 4096), dtype=torch.float16, device='cuda')"
     result = run(tmp_path, "-p", "block_sched", sys.executable, "-c", code)
     (launch,) = opened(tmp_path)
-    assert launch.operator == "aten::zeros"
+    assert launch.operator == "aten::fill_"
     line = rf"No.block:{launch.block_count} Exec:[1-9]\d* Sched:[1-9]\d* \(cycle/SM\)"
     assert re.search(line, result.stderr)
 
@@ -151,6 +151,13 @@ def test_a_benchmark_leaves_the_data_of_one_run(tmp_path):
     assert result.stdout == "2\n"
     (table,) = map(pd.read_csv, tmp_path.glob("trace/*/*.csv"))
     assert 0 < table.original_us[0] < table.probed_us[0]
+
+
+def test_a_process_that_finds_no_gpu_leaves_nothing(tmp_path):
+    code = "import cupy; print(cupy.cuda.is_available())"
+    result = run(tmp_path, "env", "CUDA_VISIBLE_DEVICES=", sys.executable, "-c", code)
+    assert result.stdout == "False\n"
+    assert result.stderr.startswith("[info] No trace was written.")
 
 
 def test_the_doctor_passes_both_routes(tmp_path):
