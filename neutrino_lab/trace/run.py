@@ -89,7 +89,8 @@ class Run:
     def _split_fields(self, wanted: Sequence[str] | None) -> tuple[list[int], list[int]]:
         """Indices of the fields with one value for all lanes, and of those with one for each."""
         chosen = [self.schema.fields.index(field) for field in chosen_fields(self.schema, wanted)]
-        varies = np.isin(self.tables.sources[:, :, ORIGIN], (Origin.LANES, Origin.SPACED)).any(0)
+        origins = self.tables.sources[:, :, ORIGIN]
+        varies = np.isin(origins, (Origin.LANES, Origin.SPACED)).sum(0)
         return [i for i in chosen if not varies[i]], [i for i in chosen if varies[i]]
 
 

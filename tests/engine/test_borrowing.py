@@ -11,7 +11,7 @@ from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import Target
-from neutrino_lab.engine.sass import building, planning
+from neutrino_lab.engine.sass import building, linking, planning
 from neutrino_lab.engine.sass.usage import UNIFORM, bit, usage
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.probes.ir import Rarely
@@ -20,6 +20,7 @@ from tests.engine.support import CROWDED
 from tests.engine.test_splicing import CAPABILITIES, SOURCE, cubin
 
 FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+FRAME_SIZE = 0x11
 INSTRUCTION = re.compile(r"\s*/\*\w+\*/\s+(?:@(\S+) )?(\S+) ?(.*?) *;")
 
 
@@ -92,6 +93,29 @@ def test_a_kernel_with_no_room_spills_and_keeps_its_count(monkeypatch, capabilit
     assert stores
     assert [each.operands for each in stores] == [each.operands[::-1] for each in loads]
     assert races(lines, own) == []
+
+
+def test_subroutines_state_the_frame_that_spills_need(monkeypatch):
+    code = cubin(90, CROWDED)
+    built, lines, _ = spliced(monkeypatch, code, "dmat", crowded=True)
+    result = Cubin(linking.link(Cubin(code), "walk", built.patch, {}))
+    frames = [value[4:] for key, value in result.attributes(".nv.info") if key == FRAME_SIZE]
+    offsets = [int(at.operands[0][4:-1], 16) for at in lines if at.opcode == "STL"]
+    assert len(frames) > 1
+    assert all(int.from_bytes(frame, "little") >= -min(offsets) for frame in frames)
+
+
+def test_a_generic_access_puts_vectors_on_aligned_registers(monkeypatch):
+    source = """extern "C" __global__ void walk(int* p, int n) {
+        __shared__ int near[32];
+        int* either = p[1] ? near : p;
+        asm volatile("" : "+l"(either));
+        either[n] += 1;
+    }"""
+    _, lines, _ = spliced(monkeypatch, cubin(90, source), "dmat")
+    assert any(line.opcode == "QSPC" for line in lines)
+    wide = [line.operands[-1] for line in lines if line.mnemonic == "STG.E.EF.128"]
+    assert {int(register[1:]) % 4 for register in wide} == {0}
 
 
 def test_the_race_check_sees_a_missing_wait(monkeypatch):

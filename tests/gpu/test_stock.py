@@ -134,12 +134,15 @@ def test_a_kernel_that_spills_for_the_probe_keeps_its_results(monkeypatch, step,
 
 
 def test_a_reduction_with_no_register_to_spare_keeps_its_residency(torch):
-    """It uses nearly all uniform registers too, so the start of each warp waits on the stack."""
+    """It uses nearly all uniform registers too, so the start of each warp waits on the stack.
+
+    It also asserts and has subroutines, so the driver works out its stack again.
+    """
     x = torch.randn(4096, 4096, device="cuda")
     with lab.profile("block_sched") as trace:
-        result = x.amax(1)
+        result = x.argmin(1)
     (launch,) = trace
-    assert torch.equal(result, x.amax(1))
+    assert torch.equal(result, x.argmin(1))
     assert launch.info.probed_resident_blocks == launch.info.resident_blocks
     warps, found = launch.warps("block_sched"), launch.records("block_sched")
     assert (found.start - warps.start_clock.ravel()).between(0, 20_000).all()

@@ -156,7 +156,8 @@ def _late_loan(trampoline: Trampoline, free: int, spillable: int) -> Loan | None
     # These last through the trampoline. They go last, so as not to break up a run of free ones.
     singles = [(1, _SAVED + number) for number in range(len(carried) + saves)]
 
-    numbers, kept, registers = [], list[int](), 0
+    numbers: list[dict[int, int]] = []
+    kept, registers = list[int](), 0
     for piece in trampoline.pieces:
         others, shared = ~_set_of(kept), {} if trampoline.after else _shared(piece, GENERAL)
         groups = [each for each in piece.template.groups if each[1] not in shared]
@@ -199,7 +200,7 @@ def _place(
     from_top: bool = False,
 ) -> dict[int, int] | None:
     """The groups' registers that are `unspilled` must be put on free ones."""
-    numbers, free = {}, free & GENERAL
+    numbers, free = dict[int, int](), free & GENERAL
     for size, first in groups:
         run, mixed = (1 << size) - 1, _starts(free | spillable, size)
         for place in members(unspilled >> first & run):

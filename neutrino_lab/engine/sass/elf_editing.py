@@ -108,10 +108,12 @@ def describe(
     patch.write_in(".symtab", symbol * _SYMBOL_BYTES + 16, struct.pack("<Q", len(code)))
     if cubin.section(text)["sh_info"] >> 24:
         patch.write(cubin.header_offset(text) + _SECTION_INFO + 3, bytes([registers]))
+    sections = _symbol_sections(cubin)
     for at, key, value in cubins.attribute_records(cubin.section_data(".nv.info")):
         if key == cubins.REGISTER_COUNT and _words(value)[0] == symbol:
             patch.write_in(".nv.info", at + 8, struct.pack("<I", registers))
-        elif key in _STACK_SIZES and _words(value)[0] == symbol:
+        elif key in _STACK_SIZES and sections[_words(value)[0]] == cubin.section_index(text):
+            # Its subroutines state the same frame, and the driver can go by any of them.
             size = min(_words(value)[1] + -(-spill_bytes // 8) * 8, _UNKNOWN_SIZE)
             patch.write_in(".nv.info", at + 8, struct.pack("<I", size))
     for section, entry_bytes in ((f".rela{text}", 24), (f".rel{text}", 16)):
@@ -164,12 +166,16 @@ def _info(cubin: Cubin, kernel: str) -> bytes:
     info, bank = cubin.section_data(f".nv.info.{kernel}"), f".nv.constant0.{kernel}"
     if _PARAMETER_BANK in dict(cubin.attributes(f".nv.info.{kernel}")):
         return info
-    sections = [each for (each,) in struct.iter_unpack("<6xH16x", cubin.section_data(".symtab"))]
+    sections = _symbol_sections(cubin)
     if not (section := cubin.section_index(bank)) or section not in sections:
         raise InstrumentError("It has no bank for parameters. Build it with its PTX.")
     place = struct.pack("<IHH", sections.index(section), len(cubin.section_data(bank)), 0)
     size = struct.pack("<BBH", _HALF_WORD_FORMAT, _PARAMETER_BYTES, 0)
     return info + size + _record(_PARAMETER_BANK, place)
+
+
+def _symbol_sections(cubin: Cubin) -> list[int]:
+    return [each for (each,) in struct.iter_unpack("<6xH16x", cubin.section_data(".symtab"))]
 
 
 def _record(key: int, value: bytes) -> bytes:

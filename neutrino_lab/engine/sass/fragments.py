@@ -73,12 +73,7 @@ class Fragments:
         self.stops: dict[int, Stop] = defaultdict(Stop)
         sites = [(plan, site) for plan in plans for site in plan.sites]
         for number, (plan, site) in enumerate(sites):
-            index, last = site.first.line - 1, site.lasts[-1].line - 1 if site.lasts else 0
-            # Where paths join, their lanes meet only at the convergence barrier.
-            while (
-                not site.is_instruction and index < last and skeleton.lines[index].opcode == "BSYNC"
-            ):
-                index += 1
+            index = _after_meeting(skeleton, site)
             self.stops[index].before += self._code(plan, site, number, site.first, before=True)
         for number, (plan, site) in reversed(list(enumerate(sites))):
             for last in site.lasts:
@@ -178,6 +173,14 @@ class Fragments:
             later = RegisterReader(self._emit, plan.flow, self._skeleton)
             inputs.values |= InputBinder(self._emit, plan, later).after(at, [hook])
         return inputs
+
+
+def _after_meeting(skeleton: Skeleton, site: Site) -> int:
+    """Where a site starts. Where paths join, their lanes meet only at the convergence barrier."""
+    index, last = site.first.line - 1, site.lasts[-1].line - 1 if site.lasts else 0
+    while not site.is_instruction and index < last and skeleton.lines[index].opcode == "BSYNC":
+        index += 1
+    return index
 
 
 def _fixed_values(nodes: Sequence[Node]) -> dict[Reg, Value]:

@@ -186,7 +186,7 @@ class Listing:
             elif step.argument_bit:
                 shift = renaming.argument - template.argument
                 bits += shift << step.argument_bit
-                text = CONSTANT.sub(lambda at, by=shift: at[1] + hex(int(at[2], 16) + by), text)
+                text = _shifted(text, shift)
             self.add(bits, text)
 
     def _marker(self, step: Step, control: int, guard: str, renaming: Renaming) -> tuple[int, str]:
@@ -211,6 +211,10 @@ class Listing:
         return encoding.with_distance(
             bits, self._arch.distance, destination - source - INSTRUCTION_BYTES
         )
+
+
+def _shifted(text: str, shift: int) -> str:
+    return CONSTANT.sub(lambda found: found[1] + hex(int(found[2], 16) + shift), text)
 
 
 def _move(destination: int, source: str) -> tuple[int, str]:

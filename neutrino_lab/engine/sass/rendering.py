@@ -109,7 +109,7 @@ class _Marker:
                 held, changed = set(), {}
             elif isinstance(node, Op):
                 rewritten += self._op(node, is_rare)
-                if node.result in self._style.state:
+                if node.result and node.result in self._style.state:
                     held.add(node.result)
                     changed |= {} if node.result in self._style.copies else {node.result: None}
         return rewritten + [pin for reg in changed for pin in self._write_state(reg)]

@@ -230,7 +230,7 @@ class Lowering:
         return fragment.at_site + fragment.recording
 
     def _arrays(self) -> list[tuple[str, ArrayWriter]]:
-        return [pair for pair in self._writers.items() if isinstance(pair[1], ArrayWriter)]
+        return [(name, w) for name, w in self._writers.items() if isinstance(w, ArrayWriter)]
 
     def _lanes(self, converged: bool) -> Lanes:
         return Lanes(self._emit, self._warp_size, converged)
@@ -276,8 +276,8 @@ class Lowering:
             leaving, tally = lanes.count(lanes.members), self._buffer.exit_tally()
             is_part = emit.binary("ne", leaving, existing)
             counts = emit.both(lanes.is_leader, self._buffer.is_sampled(), is_part)
-            gone = emit.op("atomic_add", Type.U32, tally, leaving, guard=counts)
-            gone = lanes.shuffle(gone, lanes.leader)
+            counted = emit.op("atomic_add", Type.U32, tally, leaving, guard=counts)
+            gone = lanes.shuffle(counted, lanes.leader)
             emit.assign(are_last, emit.binary("eq", emit.add(gone, leaving), existing))
         return are_last
 
