@@ -16,7 +16,7 @@ import neutrino_lab as lab
 from benchmarks.triton_baseline import workloads
 
 REPEATS = 15
-PROBES = ("dmat", "block_sched", "gmem_bytes", "tensorop_count")
+PROBES = ("dmat", "block_sched", "gmem_bytes", "tensorop_count", "overview")
 INCREMENT = """__global__ void increment(int* p, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) p[i] += 1;
@@ -76,6 +76,7 @@ def caller_times() -> pd.DataFrame:
 
         first = _milliseconds(cell)
         warm = statistics.median(_milliseconds(cell) for _ in range(REPEATS))
+        traces.pop()[0].records(probe, blocks=range(1))
         reads = [
             _milliseconds(lambda t=t, p=probe: t[0].records(p, blocks=range(1))) for t in traces
         ]
@@ -97,4 +98,5 @@ def _milliseconds(function: Callable[[], object]) -> float:
 if __name__ == "__main__":
     print(torch.cuda.get_device_name())
     for table in (kernel_times, caller_times):
-        print(table.__doc__, table().round(3).to_string(na_rep=""), sep="\n", end="\n\n")
+        text = table().round(3).to_string(na_rep="")
+        print(table.__doc__, text, sep="\n", end="\n\n", flush=True)
