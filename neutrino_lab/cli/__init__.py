@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import neutrino_lab as lab
-from neutrino_lab.cli import child, parsers
+from neutrino_lab.cli import parsers
 from neutrino_lab.errors import NeutrinoError
 
 
@@ -26,7 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return child.end_like(-signal.SIGINT)
+        # Dying of it, and not exiting, is what stops a shell's loop.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+        raise
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -35,6 +38,10 @@ def _run(options: argparse.Namespace) -> int:
     for name in parsers.IGNORED:
         if getattr(options, name):
             print(f"[warning] --{name} is not needed, and has no effect.", file=sys.stderr)
+    if sys.platform != "linux":
+        raise NeutrinoError("Commands can be profiled only on Linux. In Python, use lab.profile.")
+    from neutrino_lab.cli import child
+
     # Libraries add variables of their own when they are imported.
     environment = dict(os.environ)
     with child.signals_held():

@@ -126,6 +126,7 @@ def test_a_native_program(tmp_path, ending):
     result = run(tmp_path, "-q", "-p", "gmem_bytes", "./a.out", ending, status=status)
     assert result.stdout == "3\n"
     trace = opened(tmp_path)
+    print(trace)
     moved = [launch.records("gmem_bytes").sync_bytes.sum() for launch in trace]
     assert moved == [2 * 4 * 4096 * 256] * 3
     assert all(launch.duration_us for launch in trace)
