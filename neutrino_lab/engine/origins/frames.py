@@ -85,8 +85,15 @@ class Stacks:
         if key not in self._lines:
             file, number = frame.f_code.co_filename, frame.f_lineno
             linecache.checkcache(file)
-            self._lines[key] = file, number, linecache.getline(file, number or 0).strip()
+            self._lines[key] = _known_as(file), number, linecache.getline(file, number or 0).strip()
         return self._lines[key]
+
+
+def _known_as(file: str) -> str:
+    """A notebook's cell is `In[3]`, where its code has the name of a temporary file."""
+    shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
+    named = shell and shell.compile.format_code_name(file)
+    return str(named[1]) if named else file
 
 
 def variables(frame: FrameType) -> dict[str, Any]:
