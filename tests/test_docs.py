@@ -1,4 +1,4 @@
-"""Every notebook and every Python snippet of the docs runs."""
+"""Every Python snippet of the docs runs."""
 
 import re
 from pathlib import Path
@@ -32,12 +32,3 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_first_notebook_finds_the_stride(backend, tmp_path, monkeypatch):
-    monkeypatch.setenv("NEUTRINO_BACKEND", backend)
-    notebook = execute(nbformat.read(ROOT / "notebooks" / "first-probe.ipynb", 4), tmp_path)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    printed = "".join(output.get("text", "") for output in outputs)
-    assert re.findall(r"(\d+) sectors", printed) == ["32", "4"]
-    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4

@@ -25,7 +25,7 @@ def open(path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> Tra
 
 def example(name: str) -> Trace:
     """Open a trace that ships with the package, such as "attention". It needs no GPU."""
-    paths = {path.stem: path for path in sorted(EXAMPLES.glob("*.zarr"))}
+    paths = {path.stem: path for path in sorted(EXAMPLES.glob("*.zip"))}
     if name not in paths:
         choices = ", ".join(paths) or "none, as this installation lacks them"
         raise TraceError(f"There is no example {name!r}. The examples are: {choices}.")

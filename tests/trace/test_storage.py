@@ -356,6 +356,7 @@ def test_bad_paths(path):
 
 
 def test_examples(saved, monkeypatch):
+    lab.open(saved).save(saved.with_suffix(".zip"))
     monkeypatch.setattr(opening, "EXAMPLES", saved.parent)
     assert first_address(lab.example("run")) == 256
     with pytest.raises(TraceError, match=r"no example 'ran'\. The examples are: run\."):
