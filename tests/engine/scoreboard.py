@@ -1,5 +1,7 @@
 """Find races in spliced machine code, by following what each barrier has in flight."""
 
+from itertools import pairwise
+
 from neutrino_lab.engine.sass import liveness
 from neutrino_lab.engine.sass.usage import GENERAL
 
@@ -16,6 +18,11 @@ def races(lines, own, jump_tables=None):
     `own` says of each instruction whether it is the kernel's. Among those, ptxas relies on queues.
     """
     edges, found = liveness.successors(lines, jump_tables or {}), []
+    for line, following in pairwise(lines):
+        # A barrier takes a cycle to be set, so the very next cycle does not see it.
+        barriers = 1 << field(line, 110, 3) | 1 << field(line, 113, 3)
+        if field(line, 105, 4) < 2 and barriers & field(following, 116, 6):
+            found.append(f"{following.address:#x} {following.text}")
     for of_kernel in (False, True):
         started, waited = [], []
         for line, is_own in zip(lines, own, strict=True):

@@ -95,6 +95,15 @@ def test_a_kernel_with_no_room_spills_and_keeps_its_count(monkeypatch, capabilit
     assert races(lines, own) == []
 
 
+def test_state_waits_on_the_stack_where_no_register_is_spare(monkeypatch):
+    monkeypatch.setattr("neutrino_lab.engine.sass.uniform._FOR_CODE", 99)
+    code = cubin(90, CROWDED)
+    built, lines, own = spliced(monkeypatch, code, "block_sched", crowded=True)
+    assert built.registers == Cubin(code).registers("walk")
+    assert [line.opcode for line in lines if "[R1+" in line.text] == ["LDL"] * 3 + ["STL"] * 3
+    assert races(lines, own) == []
+
+
 def test_subroutines_state_the_frame_that_spills_need(monkeypatch):
     code = cubin(90, CROWDED)
     built, lines, _ = spliced(monkeypatch, code, "dmat", crowded=True)

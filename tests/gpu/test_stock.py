@@ -134,10 +134,7 @@ def test_a_kernel_that_spills_for_the_probe_keeps_its_results(monkeypatch, step,
 
 
 def test_a_reduction_with_no_register_to_spare_keeps_its_residency(torch):
-    """It uses nearly all uniform registers too, so the start of each warp waits on the stack.
-
-    It also asserts and has subroutines, so the driver works out its stack again.
-    """
+    """It uses nearly all uniform registers too, so the start of each warp waits on the stack."""
     x = torch.randn(4096, 4096, device="cuda")
     with lab.profile("block_sched") as trace:
         result = x.argmin(1)

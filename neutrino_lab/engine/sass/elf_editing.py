@@ -113,7 +113,7 @@ def describe(
         if key == cubins.REGISTER_COUNT and _words(value)[0] == symbol:
             patch.write_in(".nv.info", at + 8, struct.pack("<I", registers))
         elif key in _STACK_SIZES and sections[_words(value)[0]] == cubin.section_index(text):
-            # Its subroutines state the same frame, and the driver can go by any of them.
+            # ptxas gives its subroutines the same frame.
             size = min(_words(value)[1] + -(-spill_bytes // 8) * 8, _UNKNOWN_SIZE)
             patch.write_in(".nv.info", at + 8, struct.pack("<I", size))
     for section, entry_bytes in ((f".rela{text}", 24), (f".rel{text}", 16)):

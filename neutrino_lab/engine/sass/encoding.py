@@ -11,6 +11,8 @@ ALL_BARRIERS = (1 << BARRIERS) - 1
 RESULT_STALL, OPERAND_STALL = 6, 8
 #: Cycles until a predicate can guard an instruction.
 PREDICATE_STALL = 13
+#: Cycles until another instruction sees that a barrier has been set.
+BARRIER_STALL = 2
 LONGEST_STALL = 15
 STACK_POINTER, NEGATION = 1, 8
 _ALL_PREDICATES, _WORD_SIZE, _EVICT_NORMALLY = 0x7F, 4, 1

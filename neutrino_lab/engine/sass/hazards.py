@@ -10,6 +10,7 @@ from functools import cached_property
 from neutrino_lab.engine.sass import encoding, liveness
 from neutrino_lab.engine.sass.disassembly import Line
 from neutrino_lab.engine.sass.encoding import (
+    BARRIER_STALL,
     BARRIERS,
     NO_BARRIER,
     READ_BARRIER,
@@ -112,7 +113,7 @@ class Hazards:
     def code(self) -> list[int]:
         """The kernel, with a barrier on each access whose operands a probe borrows."""
         return [
-            encoding.with_stall(READ_BARRIER.set(bits, self._spare), 2)
+            encoding.with_stall(READ_BARRIER.set(bits, self._spare), BARRIER_STALL)
             if _lacks_read_barrier(line, bits) and line.usage.reads & self._borrowed
             else bits
             for line, bits in zip(self._lines, self._code, strict=True)
@@ -151,7 +152,7 @@ class Hazards:
     def _with_write_barrier(self, line: Line) -> int:
         is_late = line.opcode in _SETS_PREDICATE_LATE and line.usage.writes & PREDICATES
         if is_late and WRITE_BARRIER.get(line.bits) == NO_BARRIER and line.guard != "!PT":
-            return encoding.with_stall(WRITE_BARRIER.set(line.bits, self._spare), 2)
+            return encoding.with_stall(WRITE_BARRIER.set(line.bits, self._spare), BARRIER_STALL)
         return line.bits
 
     def _starts(self, line: Line, bits: int) -> int:

@@ -8,6 +8,7 @@ from functools import cached_property
 from neutrino_lab.engine.sass import encoding
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
+    BARRIER_STALL,
     NO_BARRIER,
     OPERAND_STALL,
     READ_BARRIER,
@@ -96,7 +97,9 @@ class Listing:
         if registers:
             self.wait(waits, 1)
         for slot, register in enumerate(registers, 1):
-            bits = READ_BARRIER.set(with_stall(encoding.spill(register, -4 * slot), 2), barrier)
+            bits = READ_BARRIER.set(
+                with_stall(encoding.spill(register, -4 * slot), BARRIER_STALL), barrier
+            )
             self.add(bits, f"STL [R1+{-4 * slot:#x}], R{register}")
         if registers:
             self.wait(1 << barrier, 1)
@@ -106,7 +109,9 @@ class Listing:
             return
         self.wait(1 << barrier, OPERAND_STALL)
         for slot, register in enumerate(registers, 1):
-            bits = WRITE_BARRIER.set(with_stall(encoding.reload(register, -4 * slot), 2), barrier)
+            bits = WRITE_BARRIER.set(
+                with_stall(encoding.reload(register, -4 * slot), BARRIER_STALL), barrier
+            )
             self.add(bits, f"LDL R{register}, [R1+{-4 * slot:#x}]")
         self.wait(1 << barrier, 1)
 

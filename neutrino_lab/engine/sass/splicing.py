@@ -11,6 +11,7 @@ from neutrino_lab.engine.sass import encoding, liveness
 from neutrino_lab.engine.sass.borrowing import Loan, Piece, Trampoline
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
+    BARRIER_STALL,
     LONGEST_STALL,
     NO_BARRIER,
     OPERAND_STALL,
@@ -108,7 +109,8 @@ class Splice:
             jump, text = self._leave(line.address, line)
         listing.code[index], listing.texts[index] = with_waits(jump, waits), text
         if index:
-            listing.code[index - 1] = encoding.REUSE.set(listing.code[index - 1], 0)
+            previous = encoding.REUSE.set(listing.code[index - 1], 0)
+            listing.code[index - 1] = with_stall(previous, BARRIER_STALL * bool(waits))
 
     def _trampoline(self, index: int) -> None:
         listing, plan, back = self.listing, self._plan, (index + 1) * INSTRUCTION_BYTES
@@ -175,7 +177,8 @@ class Splice:
         is_late = is_stack or (is_awaited and line.opcode in LOADS)
         if is_late and WRITE_BARRIER.get(bits) == NO_BARRIER:
             barrier = self._hazards.quiet_barrier(index, after=False)
-            bits = with_stall(WRITE_BARRIER.set(bits, barrier), 2)
+            bits = WRITE_BARRIER.set(bits, barrier)
+        bits = with_stall(bits, BARRIER_STALL)
         self.moved[line.address] = listing.end
         listing.add_displaced(line, bits)
         result = 1 << WRITE_BARRIER.get(bits) & encoding.ALL_BARRIERS

@@ -11,6 +11,7 @@ from itertools import accumulate
 from neutrino_lab.engine.sass import liveness
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
+    BARRIER_STALL,
     LONGEST_STALL,
     NO_BARRIER,
     OPERAND_STALL,
@@ -94,8 +95,7 @@ def tighten(lines: Sequence[Line], markers: Collection[int], needed: Collection[
         stall = max(stall, min(STALL.get(line.bits), _usual_stall(line, index in markers)))
         own = STALL.set(WAITS.set(REUSE.set(line.bits, 0), waits), 0)
         own = _on_first_barrier(line, own)
-        # A barrier takes a cycle to be set.
-        stall = LONGEST_STALL if is_loop else max(stall, 1 + _has_barrier(own))
+        stall = LONGEST_STALL if is_loop else max(stall, 1, BARRIER_STALL * _has_barrier(own))
         bits[index] = own = with_stall(own, stall)
 
         if _has_barrier(own):
