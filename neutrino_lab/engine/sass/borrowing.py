@@ -78,10 +78,10 @@ class Lender:
         weights = {n: _LOOP_WEIGHT if each.repeats else 1 for n, each in self._trampolines.items()}
         count = -(-fewest // _UNIT) * _UNIT
         while count < most:
-            is_free = count < resident
-            short = [n for n in weights if not _suffices(self.lend(n, count), strictly=is_free)]
-            share = 0 if is_free else _SPILLING_SHARE
-            if sum(weights[n] for n in short) <= share * sum(weights.values()):
+            loans, is_free = {n: self.lend(n, count) for n in weights}, count < resident
+            short = [n for n, loan in loans.items() if not _suffices(loan, strictly=is_free)]
+            allowed = 0 if is_free else _SPILLING_SHARE * sum(weights.values())
+            if all(loans.values()) and sum(weights[n] for n in short) <= allowed:
                 break
             count += _UNIT
         return min(count, most)

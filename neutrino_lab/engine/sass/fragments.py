@@ -12,13 +12,13 @@ from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.sass.lifting import Skeleton
 from neutrino_lab.engine.sass.reading import EARLIER, RegisterReader
 from neutrino_lab.engine.sass.rendering import INSTRUCTION
+from neutrino_lab.engine.sass.state import State
 from neutrino_lab.engine.sass.usage import LOADS, STORES
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import TRUE, Node, Op, Probe, Reg, Value, all_ops
+from neutrino_lab.probes.ir import TRUE, Node, Op, Probe
 from neutrino_lab.probes.passes import Lowering, Place, Visit
-from neutrino_lab.probes.passes.buffer import WARP
 from neutrino_lab.probes.passes.dead_code import remove_dead_code
 from neutrino_lab.probes.tracepoints import FUNCTION
 from neutrino_lab.ptx_syntax import Instruction
@@ -43,11 +43,7 @@ class Stop:
 
 
 class Fragments:
-    """`stops` are by the instruction's index. `state` is the registers that fragments pass on.
-
-    Those that are `uniform` have one value for the whole warp. Each of `copies` always equals
-    another, and so needs no place of its own.
-    """
+    """`stops` are by the instruction's index."""
 
     def __init__(
         self,
@@ -83,23 +79,11 @@ class Fragments:
             stop.choose_place(skeleton.lines[index].opcode in LOADS | STORES)
 
         around = [code for stop in self.stops.values() for code in (stop.before, stop.after)]
-        live = remove_dead_code([self.entry, self.exit, *around])
+        remove_dead_code([self.entry, self.exit, *around])
         self.stops = {
             index: stop for index, stop in self.stops.items() if stop.before or stop.after
         }
-        self.state = [reg for reg in self.lowering.state if reg in live]
-        changed = {op.result for code in (self.exit, *around) for op in all_ops(code)}
-        fixed = {
-            reg: value for reg, value in _fixed_values(self.entry).items() if reg not in changed
-        }
-        self.uniform = self.lowering.warp_state | set(fixed)
-        holders = {fixed[reg]: reg for reg in reversed(self.state) if reg in fixed}
-        is_straight = all(isinstance(node, Op) for node in self.entry)
-        self.copies = {
-            reg: holders[fixed[reg]]
-            for reg in self.state
-            if is_straight and reg in fixed and holders[fixed[reg]] != reg
-        }
+        self.state = State.of(self.lowering, self.entry, [self.exit, *around])
 
     def _add_after(self, plan: FunctionPlan, site: Site, number: int, last: Instruction) -> None:
         stop, hooks = (
@@ -181,17 +165,3 @@ def _after_meeting(skeleton: Skeleton, site: Site) -> int:
     while not site.is_instruction and index < last and skeleton.lines[index].opcode == "BSYNC":
         index += 1
     return index
-
-
-def _fixed_values(nodes: Sequence[Node]) -> dict[Reg, Value]:
-    """The registers that end up holding the warp's index, a constant or a clock, and which."""
-    values: dict[Reg, Value] = {}
-    for op in (op for op in all_ops(nodes) if op.result):
-        assert op.result
-        source = op.args[0] if op.name == "mov" else None
-        value = values.get(source) if isinstance(source, Reg) else source
-        value = op.result if op.name in ("clock", "time") or op.result == WARP else value
-        values.pop(op.result, None)
-        if value and op.guard == TRUE and op in nodes:
-            values[op.result] = value
-    return values

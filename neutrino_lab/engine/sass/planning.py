@@ -42,19 +42,17 @@ class Pieces:
     ) -> None:
         self.is_uniform: list[bool] = []
         words: dict[Reg, Sequence[int]] = {}
-        # Uniform registers can run out, and the cursors must have theirs.
-        for reg in sorted(
-            fragments.state, key=lambda reg: reg not in fragments.lowering.warp_state
-        ):
-            if reg not in fragments.copies:
+        state = fragments.state
+        for reg in state.registers:
+            if reg not in state.copies:
                 first = len(self.is_uniform)
-                self.is_uniform += [reg in fragments.uniform] * (reg.type.bits // 32)
+                self.is_uniform += [reg in state.uniform] * (reg.type.bits // 32)
                 words[reg] = range(first, len(self.is_uniform))
         if FIRST_STATE + len(self.is_uniform) > FIRST_OTHER:
             raise InstrumentError(f"The probe keeps too many registers. {_LIGHTER}")
-        words |= {copy: words[holder] for copy, holder in fragments.copies.items()}
+        words |= {copy: words[holder] for copy, holder in state.copies.items()}
         flat = target.has_flat_blocks, target.has_flat_grid
-        style = Style(words, fragments.copies, fragments.lowering.argument_bytes, *flat, is_frugal)
+        style = Style(words, state.copies, fragments.lowering.argument_bytes, *flat, is_frugal)
 
         codes = [fragments.entry, fragments.exit]
         codes += [code for stop in fragments.stops.values() for code in (stop.before, stop.after)]

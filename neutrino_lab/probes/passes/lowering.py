@@ -137,9 +137,10 @@ class Lowering:
         return code + self._whole(visit, lanes)
 
     def any_epilogue(self) -> list[Node]:
-        """One epilogue for all exits. If it is simple, a warp that leaves whole gets a short way."""
+        """One epilogue for all exits, with a short way for a warp that leaves whole."""
         emit, hooks = self._emit, self.kernel_hooks(before=False)
         schemas = [self._writers[save.map].schema for hook in hooks for save in _saves(hook)]
+        # Values of each lane have a short way of their own.
         if any(field.per_lane for schema in schemas for field in schema.fields):
             return self.epilogue(Place())
         lanes = self._lanes(converged=False)
