@@ -151,3 +151,15 @@ def test_nothing_computed_in_a_rare_part_is_used_after_it(monkeypatch, probe):
     assert len(checked) > 3
     for nodes in checked:
         check(nodes, set())
+
+
+def test_a_slab_fits_the_vector_path_and_not_the_scalar_one(monkeypatch):
+    source = """extern "C" __global__ void walk(const float* x, volatile float* y, int is_whole) {
+        int i = 4 * threadIdx.x;
+        if (is_whole) *(float4*)(y + i) = *(const float4*)(x + i);
+        else for (int n = 0; n < 4; n++) y[i + n] = ((const volatile float*)x)[i + n];
+    }"""
+    built, _, _ = spliced(monkeypatch, cubin(90, source), "dmat")
+    assert len(built.sites) == 10
+    # A header, three cells for each of two accesses, and one to end at a sector.
+    assert built.layouts[0].slab_cells == 8

@@ -31,6 +31,27 @@ class FunctionPlan:
         instructions = self.function.instructions
         return any(may_poll(each) and self.flow.repeats(each) for each in instructions)
 
+    def usual_sites(self) -> int:
+        """How many of its sites a warp is likely to pass, not counting repeats.
+
+        Libraries give a kernel a vector path, and a scalar one for the last block. So where all
+        sites are accesses, this is the fewest on any of the paths that move the most bytes.
+        """
+        if any(None in site.hooks for site in self.sites):
+            return len(self.sites)
+        blocks = self.flow.graph.blocks
+        nbytes, counts = [0] * len(blocks), [0] * len(blocks)
+        for site in self.sites:
+            index = self.flow.block_of[site.first]
+            nbytes[index] += sum(access.nbytes for access in site.hooks if access)
+            counts[index] -= 1
+        for block in reversed(blocks):
+            later = ((nbytes[n], counts[n]) for n in block.successors if n > block.index)
+            most, fewest = max(later, default=(0, 0))
+            nbytes[block.index] += most
+            counts[block.index] += fewest
+        return -counts[0]
+
     def place(self, instruction: Instruction) -> Place:
         return Place(
             self._uniformity.is_converged(self.flow.block_of[instruction]),

@@ -89,6 +89,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     exits = [line.address for line in checked if line.opcode == "EXIT"]
     edits = (to_bytes(result.listing.code), registers, plan.spill_bytes, result.moved, exits)
     sites = [(site, each.function) for each in plans for site in each.sites]
+    usual = sum(each.usual_sites() for each in plans)
     notes = omissions(
         functions,
         probe,
@@ -110,7 +111,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
             )
             for site, function in sites
         ),
-        fragments.lowering.layouts(),
+        fragments.lowering.layouts(usual / len(sites) if sites else 1),
         linking.shared_variables(
             cubin, kernel, reads_constants=any("c[0x3]" in each.arguments for each in lines)
         ),

@@ -9,10 +9,12 @@ from neutrino_lab.engine.sass import encoding
 from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.encoding import (
     BARRIER_STALL,
+    LONGEST_STALL,
     NO_BARRIER,
     OPERAND_STALL,
     READ_BARRIER,
     RESULT_STALL,
+    STALL,
     WAITS,
     WRITE_BARRIER,
     ZERO_REGISTER,
@@ -27,6 +29,7 @@ from neutrino_lab.engine.sass.usage import REGISTER, UNIFORM, bit
 from neutrino_lab.errors import InstrumentError
 
 _TARGET = re.compile(r"0x[0-9a-f]+$")
+_IDLE = re.compile(r"MOV (R\d+), \1")
 _UNMOVABLE = re.compile(r"LEPC|WARPSYNC\.COLLECTIVE|ENDCOLLECTIVE|JM[PX]|BRXU|RPCMOV")
 
 
@@ -160,6 +163,10 @@ class Listing:
         steps = template.steps
         if not exits and steps[-1].text == "EXIT":
             steps = steps[:-1]
+        jumps = (
+            n for n, each in enumerate(steps) if each.target is not None or "EXIT" in each.text
+        )
+        first_jump = next(jumps, len(steps))
         for index, step in enumerate(steps):
             if insertions and index == template.rare:
                 insertions.before_rare()
@@ -169,11 +176,13 @@ class Listing:
             bits, text = renaming.renamed(step)
             if insertions and step.port == INSTRUCTION_PORT:
                 insertions.instruction()
-                own = with_stall(self.code[-1], encoding.STALL.get(bits))
+                own = with_stall(self.code[-1], STALL.get(bits))
                 self.code[-1] = with_waits(own, WAITS.get(bits))
                 continue
             if step.port:
                 bits, text = self._marker(step, bits, text, renaming)
+                if _IDLE.fullmatch(text) and 0 < index < first_jump and self._absorbs(bits):
+                    continue
             elif (
                 exits
                 and step.target == len(steps) - 1
@@ -193,6 +202,13 @@ class Listing:
                 bits += shift << step.argument_bit
                 text = _shifted(text, shift)
             self.add(bits, text)
+
+    def _absorbs(self, bits: int) -> bool:
+        """Whether the last instruction can take over the stall of one that does nothing."""
+        stall = STALL.get(self.code[-1]) + STALL.get(bits)
+        if can_absorb := stall <= LONGEST_STALL and not WAITS.get(bits):
+            self.code[-1] = with_stall(self.code[-1], stall)
+        return can_absorb
 
     def _marker(self, step: Step, control: int, guard: str, renaming: Renaming) -> tuple[int, str]:
         if step.port == INSTRUCTION_PORT:

@@ -99,8 +99,14 @@ class Lowering:
             *cursors,
         ]
 
-    def layouts(self) -> tuple[MapLayout, ...]:
-        return tuple(writer.layout(self._warp_size) for writer in self._writers.values())
+    def layouts(self, usual_share: float = 1) -> tuple[MapLayout, ...]:
+        """Sparse slabs are slow to write, so they fit only the `usual_share` of the sites."""
+        return tuple(
+            each.layout(self._warp_size, usual_share if name in self._opened_early else 1)
+            if isinstance(each, ArrayWriter)
+            else each.layout(self._warp_size)
+            for name, each in self._writers.items()
+        )
 
     def prologue(self, exists: Value = TRUE) -> list[Node]:
         """The first thing that the kernel runs. Hooks skip the lanes where no thread `exists`."""

@@ -1,6 +1,7 @@
 """Saving: turn the saves of an array map into records in its stream."""
 
 import itertools
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,8 +51,9 @@ class ArrayWriter:
         if self.count:
             lanes.emit.assign(self.count, 0)
 
-    def layout(self, warp_size: int) -> MapLayout:
-        cells = self.expected + _LOOP_CELLS * self._loops
+    def layout(self, warp_size: int, share: float) -> MapLayout:
+        usual = math.ceil((self.expected - 1) * share) if self.stream.grows else self.expected - 1
+        cells = 1 + usual + _LOOP_CELLS * self._loops
         # Two warps should not share a sector.
         cells += cells % 2
         forms = tuple(self._forms.numbers)
