@@ -70,7 +70,8 @@ def changes_table(before: Launch, after: Launch) -> Table:
             )
             rows.append(Row(label, [_shown(old), _shown(new), change]))
     caption = "Only what differs"
-    if "speedup" in frame and pd.notna(speedup := frame["speedup"].iloc[1]):
+    # The CPU executor's steps say nothing about speed.
+    if "duration_us" in frame and pd.notna(speedup := frame["speedup"].iloc[1]):
         caption = f"{speedup:.2f}× the baseline's speed, with the probes"
     caption = " ".join([f"{caption}.", *frame.attrs["notes"]])
     return Table("Changes", caption, ["", "baseline", "this launch", "change"], rows)

@@ -14,6 +14,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 from numpy.typing import NDArray
 
 from neutrino_lab.viz import palettes
@@ -85,8 +86,12 @@ def _draw(view: View, window: Window, axes: Axes) -> None:
         _style_axis(axis, drawn, rule)
     axes.set(xlim=window.x, ylim=window.y)
     if axes.get_legend_handles_labels()[0]:
-        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (0, -42 / window.height)}
-        axes.legend(ncols=window.width // 95, frameon=False, handlelength=1.2, **place)
+        # A fixed distance below the axes, however flat those are.
+        figure: Any = axes.figure
+        below = offset_copy(axes.transAxes, figure, y=-30, units="points")
+        place: dict[str, Any] = {"bbox_to_anchor": (0, 0), "bbox_transform": below}
+        columns = window.width // 95
+        axes.legend(loc="upper left", ncols=columns, frameon=False, handlelength=1.2, **place)
 
 
 def _style_axis(axis: Axis, drawn: Any, rule: Any) -> None:

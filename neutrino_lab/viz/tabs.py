@@ -76,16 +76,9 @@ def fill(tab: Tab, contents: Contents, choices: Choices) -> Page:
 def compare(page: Page, contents: Contents, choices: Choices, baseline: Contents) -> None:
     if contents.is_quick and baseline.is_quick:
         page.add(changes_table(baseline.launch, contents.launch))
-        before, after = (
-            {row.kind: row.message for _, row in c.findings().rows()} for c in (baseline, contents)
-        )
-        page.add(
-            *(
-                Note(f"No longer found: {before[kind]}", "fixed")
-                for kind in before
-                if kind not in after
-            )
-        )
+        remaining = {row.kind for _, row in contents.findings().rows()}
+        gone = (row for _, row in baseline.findings().rows() if row.kind not in remaining)
+        page.add(*(Note(f"No longer found: {row.message}", "fixed") for row in gone))
     plain, theirs = {"time": time_base(choices)}, tabs_of(baseline)
     for name, tab in tabs_of(contents).items():
         is_slow = name == "Throughput" and not (contents.is_quick and baseline.is_quick)

@@ -25,6 +25,7 @@ def test_it_runs_within_binders_memory_and_shows_what_it_says(path, monkeypatch)
     notebook = execute(path, CLAIMS[path.stem], needs_little, status)
     assert re.search("recorded on an H100|on the CPU executor", printed(notebook))
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     assert any("image/png" in output.get("data", ()) for output in outputs)
     peak = 1024 * int(re.search(r"VmHWM:\s*(\d+) kB", printed(notebook))[1])
     print(f"{path.stem}: {peak / 1e6:.0f} MB")

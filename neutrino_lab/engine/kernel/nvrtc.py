@@ -30,7 +30,8 @@ def compile_cuda(
         )
     except RuntimeError:
         raise SetupError(
-            "NVRTC is missing. Install it with: pip install nvidia-cuda-nvrtc"
+            "NVRTC is missing. Install it with: pip install nvidia-cuda-nvrtc "
+            "(nvidia-cuda-nvrtc-cu12 beside cuda-bindings 12)"
         ) from None
     try:
         for name in names:
