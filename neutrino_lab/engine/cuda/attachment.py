@@ -68,6 +68,8 @@ class Attachment:
                 if self._driver.handle("cuCtxGetId", context.handle) != context.number:
                     continue
                 if context.becomes_idle(None if context in current else 0):
+                    # CUPTI completes its records at a synchronisation, and not when we poll.
+                    self._driver.cuCtxSynchronize()
                     idle.append(context)
                 elif context.holds_resources:
                     _leftovers.append(context)

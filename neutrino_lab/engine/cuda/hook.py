@@ -1,5 +1,6 @@
 """What happens at each driver call that CUPTI reports."""
 
+import contextlib
 import math
 import struct
 import threading
@@ -13,7 +14,7 @@ from neutrino_lab.engine.cuda.calls import LaunchCall
 from neutrino_lab.engine.cuda.collector import Collector
 from neutrino_lab.engine.cuda.context import Context
 from neutrino_lab.engine.cuda.cupti import CallData, Cupti, Handler
-from neutrino_lab.engine.cuda.driver import Driver
+from neutrino_lab.engine.cuda.driver import Driver, DriverError
 from neutrino_lab.engine.cuda.graphs.launching import GraphLauncher
 from neutrino_lab.engine.cuda.graphs.watching import Watcher
 from neutrino_lab.engine.cuda.loader import Loader
@@ -233,5 +234,8 @@ class Hook(Watcher):
             self._on_unload(call, data)
             if call in calls.DEVICE_RESETS:
                 target = self._driver.primary_context(target & 0xFFFFFFFF)
-            self.contexts.pop(target, None)
+            if self.contexts.pop(target, None):
+                with contextlib.suppress(DriverError), self._driver.using(target):
+                    self._driver.cuCtxSynchronize()
+                self.timeline.update(stop=False)
             self._transfers = {}
