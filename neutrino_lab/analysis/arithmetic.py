@@ -1,12 +1,12 @@
 """The floating-point and tensor-core instructions of each basic block, read from its assembly."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from neutrino_lab.errors import TraceError
+from neutrino_lab.probes.tensor_flops import warp_flops
 from neutrino_lab.probes.tracepoints import BASIC_BLOCK
 from neutrino_lab.ptx_syntax import parse
 from neutrino_lab.trace import Launch
@@ -50,10 +50,7 @@ def operation(mnemonic: str) -> Operation | None:
         modifiers = mnemonic.lower().split(".")
         default = "f64" if name == "DMMA" else "f16"
         kind = next((each for each in _INPUT_TYPES.split() if each in modifiers), default)
-        flops = 2 * math.prod(map(int, shape))
-        # Four warps share a wgmma, and each quarter of a warp does an m8n8k4 of halves by itself.
-        flops //= 4 if "gmma" in name.lower() else 1
-        flops *= 4 if (name, shape, kind) == ("mma", ["8", "8", "4"], "f16") else 1
+        flops = warp_flops(name, tuple(map(int, shape)), of_halves=kind == "f16")
         return Operation(kind, flops, "m{}n{}k{}".format(*shape))
     if match := _PTX_SCALAR.match(mnemonic):
         return Operation(match[2], (1 + (match[1] in ("fma", "mad"))) * (1 + bool(match[3])))

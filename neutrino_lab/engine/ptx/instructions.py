@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from neutrino_lab.probes import tracepoints
 from neutrino_lab.probes.schema import ACCESS_KINDS
+from neutrino_lab.probes.tensor_flops import warp_flops
 from neutrino_lab.ptx_syntax import TYPE_BYTES, Address, Immediate, Instruction, Operand
 
 _LOAD, _STORE, _ATOMIC = map(ACCESS_KINDS.index, ("load", "store", "atomic"))
@@ -99,10 +100,7 @@ def flops(instruction: Instruction) -> int | None:
     shape = re.search(r"\.m(\d+)n(\d+)k(\d+)", instruction.mnemonic)
     if not shape or not (opcode == "mma" or modifiers[:1] in (("mma",), ("mma_async",))):
         return None
-    operations = 2 * int(shape[1]) * int(shape[2]) * int(shape[3])
-    # Four warps share a wgmma, and each quarter of a warp does an m8n8k4 of halves by itself.
-    is_quartered = opcode == "mma" and shape[0] == ".m8n8k4" and "f16" in modifiers
-    return operations // 4 if opcode == "wgmma" else operations * 4 if is_quartered else operations
+    return warp_flops(opcode, tuple(map(int, shape.groups())), of_halves="f16" in modifiers)
 
 
 def unseen_access(instruction: Instruction, *, decodes_descriptors: bool) -> str | None:
