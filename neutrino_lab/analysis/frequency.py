@@ -10,6 +10,7 @@ from neutrino_lab.trace.records import MapRecords
 
 # Some GPUs' timers tick only once a microsecond, so starts closer than this say too little.
 _MIN_SPREAD_NS = 4000
+_ENOUGH_WARPS = 1 << 18
 
 
 class Frequency(NamedTuple):
@@ -36,8 +37,9 @@ def sm_frequency(launch: Launch) -> Frequency:
 
 def _fit(warps: Warps) -> float | None:
     # SM clocks are not synchronised, so the fit has one slope and an intercept for each SM.
-    sm = warps.sm.ravel()
-    cycles, ticks = _centre(warps.start_clock.ravel(), sm), _centre(warps.start_time.ravel(), sm)
+    step = warps.sm.size // _ENOUGH_WARPS + 1
+    sm, clock, time = (a[::step].ravel() for a in (warps.sm, warps.start_clock, warps.start_time))
+    cycles, ticks = _centre(clock, sm), _centre(time, sm)
     if ticks.std() < _MIN_SPREAD_NS or cycles @ ticks <= 0:
         return None
     return float(cycles @ cycles / (cycles @ ticks))

@@ -5,6 +5,7 @@ size. An inactive lane has 0. Costs depend on nothing else, and a kernel has few
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neutrino_lab.analysis.compiling import Integers, compiled, inlined
 
@@ -16,7 +17,7 @@ REQUESTS, BYTES, COST, IDEAL, WASTE, ADDRESS, STRIDE, WIDTH = range(8)
 COLUMNS = 8
 
 _BANKS, _WAVEFRONT_BYTES, _REMEMBERED = 32, 128, 512
-_SET_SLOTS, _UNSEEN = 512, 1 << 62
+_SET_SLOTS, _UNSEEN, _MARK_BITS = 512, 1 << 62, 14
 _SCRAMBLER = 0x2545F4914F6CDD1D
 
 
@@ -33,10 +34,10 @@ def tally_requests(
     """Add each event to the row of its site. `sizes` has one column, or one for each lane."""
     lanes = addresses.shape[1]
     known = np.zeros((_REMEMBERED, lanes), np.int64)
-    # The mode, bytes, cost, ideal cost, stride and width of each known pattern.
-    facts = np.zeros((_REMEMBERED, 6), np.int64)
+    # The mode, bytes, cost, ideal cost and width of each known pattern.
+    facts = np.zeros((_REMEMBERED, 5), np.int64)
     pattern, depths = np.empty(lanes, np.int64), np.zeros(_BANKS, np.int64)
-    seen = np.empty(_SET_SLOTS, np.int64)
+    seen, marks = np.empty(_SET_SLOTS, np.int64), np.zeros(1 << _MARK_BITS, np.uint8)
     for event in range(len(masks)):
         mask, mode, site, weight = masks[event], modes[event], sites[event], weights[event]
         if mode == IGNORED or not mask:
@@ -66,8 +67,9 @@ def tally_requests(
         if differs:
             for lane in range(lanes):
                 known[slot, lane] = pattern[lane]
-            nbytes, cost, ideal, width = _costs(pattern, mode, seen, depths)
-            for column, fact in enumerate((mode, nbytes, cost, ideal, _stride(pattern), width)):
+            apart = _are_apart(pattern, 11 if mode == GLOBAL else 8, marks)
+            nbytes, cost, ideal, width = _costs(pattern, mode, apart, seen, depths)
+            for column, fact in enumerate((mode, nbytes, cost, ideal, width)):
                 facts[slot, column] = fact
 
         nbytes, cost, ideal = facts[slot, 1], facts[slot, 2], facts[slot, 3]
@@ -78,7 +80,20 @@ def tally_requests(
             tally[site, IDEAL] += weight * ideal
             if cost - ideal >= tally[site, WASTE]:
                 tally[site, WASTE], tally[site, ADDRESS] = cost - ideal + 1, addresses[event, first]
-                tally[site, STRIDE], tally[site, WIDTH] = facts[slot, 4], facts[slot, 5]
+                tally[site, STRIDE], tally[site, WIDTH] = _stride(pattern), facts[slot, 4]
+
+
+@inlined
+def _are_apart(pattern: Integers, shift: int, marks: NDArray[np.uint8]) -> bool:
+    """True only if no two words agree above `shift`. It seldom errs, and is quicker than a set."""
+    met = 0
+    for word in pattern:
+        slot = np.uint64((word >> shift) * _SCRAMBLER) >> np.uint64(64 - _MARK_BITS)
+        met |= marks[slot] & (word != 0)
+        marks[slot] |= word != 0
+    for word in pattern:
+        marks[np.uint64((word >> shift) * _SCRAMBLER) >> np.uint64(64 - _MARK_BITS)] = 0
+    return not met
 
 
 @inlined
@@ -93,21 +108,28 @@ def _is_new(seen: Integers, key: int) -> bool:
 
 
 @compiled
-def _costs(pattern: Integers, mode: int, seen: Integers, depths: Integers) -> tuple[int, ...]:
+def _costs(
+    pattern: Integers, mode: int, apart: bool, seen: Integers, depths: Integers
+) -> tuple[int, ...]:
     """Distinct bytes, cost, ideal cost and width. The ideal packs the lanes' bytes with no gaps."""
-    seen[:] = _UNSEEN
-    distinct = asked = width = cost = 0
-    for word in pattern:
-        if word:
-            distinct += (word & 63) * _is_new(seen, word >> 6 << 1 | 1)
-            asked, width = asked + (word & 63), max(width, word & 63)
-            # An access is aligned to its size, so it lies in one sector.
-            cost += mode == GLOBAL and _is_new(seen, word >> 11 << 1)
+    asked = width = active = 0
+    for lane in range(len(pattern)):
+        size = pattern[lane] & 63
+        asked, width, active = asked + size, max(width, size), active + (pattern[lane] != 0)
+    distinct, cost = asked, active if mode == GLOBAL else 0
+    if not apart:
+        seen[:], distinct, cost = _UNSEEN, 0, 0
+        for word in pattern:
+            if word:
+                distinct += (word & 63) * _is_new(seen, word >> 6 << 1 | 1)
+                # An access is aligned to its size, so it lies in one sector.
+                cost += mode == GLOBAL and _is_new(seen, word >> 11 << 1)
     if mode == GLOBAL:
         return distinct, cost, min(cost, -(-asked // SECTOR_BYTES)), width
 
     # The banks serve lanes in groups of 128 bytes, and a load can join two groups.
     group = min(_BANKS, _WAVEFRONT_BYTES // max(width, 1))
+    each_counts = apart or mode == SHARED_SERIAL
     for start in range(0, len(pattern), 2 * group):
         both = pattern[start : start + 2 * group]
         if mode == SHARED_LOAD and group < _BANKS and _can_join(both, depths):
@@ -116,7 +138,7 @@ def _costs(pattern: Integers, mode: int, seen: Integers, depths: Integers) -> tu
         for first in range(start, min(start + 2 * group, len(pattern)), group):
             depths[:] = 0
             for word in pattern[first : first + group]:
-                if word and (mode == SHARED_SERIAL or _is_new(seen, word >> 8 << 7 | first << 1)):
+                if word and (each_counts or _is_new(seen, word >> 8 << 7 | first << 1)):
                     depths[word >> 8 & _BANKS - 1] += 1
             cost += _greatest(depths)
     return distinct, cost, min(cost, -(-asked // _WAVEFRONT_BYTES)), width
