@@ -132,6 +132,8 @@ class Accesses:
         if where.blocks is not None:
             kept &= np.isin(self.launch.recorded_blocks, where.blocks)
         if where.sms is not None:
+            if "sm" in self.launch.info.unrecorded:
+                raise TraceError("This trace did not record SMs, so it cannot be filtered by them.")
             kept &= np.isin(self.warps.sm[:, 0], where.sms)
         frequency = self.frequency.cycles_per_tick if time == "timer" else None
         parts = [
@@ -165,8 +167,8 @@ def accesses(launch: Launch, name: str = "dmat", *, cache_bytes: int | None = No
     """
     if (fields := access_fields(required_schema(launch, name))) is None:
         raise TraceError(
-            f"Map '{name}' holds no accesses. Save nl.elapsed() in a warp-level map, with nl.addr "
-            "in a per_lane field."
+            f"Map '{name}' holds no accesses. Save nl.elapsed() and nl.addr: in a thread-level "
+            "map, or in a warp-level map with nl.addr in a per_lane field."
         )
     if cache_bytes is None:
         cache_bytes = 0 if active_client() else available_bytes() // 3

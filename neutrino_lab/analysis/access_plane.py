@@ -11,6 +11,7 @@ from neutrino_lab.analysis.access_counting import AccessFilter
 from neutrino_lab.analysis.access_index import EVERYTHING, Accesses
 from neutrino_lab.analysis.address_axis import AddressAxis
 from neutrino_lab.analysis.compiling import Integers
+from neutrino_lab.analysis.lane_clocks import with_one_clock
 from neutrino_lab.analysis.packed_accesses import PIECE_BYTES
 from neutrino_lab.analysis.reporting import tracked
 from neutrino_lab.analysis.time_bases import TimeBase
@@ -69,7 +70,7 @@ class AccessPlane:
         counting, parts = self.accesses.plan(self.time, times, self.axis, offsets, self.where)
         records = launch.warp_records(self.accesses.name)
         for run, events in self.accesses.hits(counting, tracked(parts, len(parts))):
-            batch, events = records.decode(run), events[:most_events]
+            batch, events = with_one_clock(records.decode(run), fields.clock), events[:most_events]
             addresses = batch.fields[fields.address][events].view(np.int64)
             kept = (addresses >= counting.addresses.start) & (addresses < counting.addresses.stop)
             if fields.size:

@@ -32,11 +32,12 @@ def clock_field(schema: MapSchema) -> str | None:
 
 
 def access_fields(schema: MapSchema) -> AccessFields | None:
-    """None unless each event has a time, and an address for each lane."""
+    """None unless each event or each lane has a time, and each lane an address."""
     per_lane = [field for field in schema.fields if field.per_lane]
     # A global address loses its unit when it is narrowed to 32 bits.
     address = next((f for f in per_lane if f.unit is Unit.ADDRESS or f.name == "addr"), None)
-    if address is None or address.type.is_float or (clock := clock_field(schema)) is None:
+    clock = clock_field(schema) or _lane_clock(schema)
+    if address is None or address.type.is_float or clock is None:
         return None
     size = next((field.name for field in per_lane if field.unit is Unit.BYTES), None)
     per_event = {field.name for field in schema.fields if not field.per_lane}
@@ -44,6 +45,16 @@ def access_fields(schema: MapSchema) -> AccessFields | None:
     labels = {field.unit: field.name for field in schema.fields if not field.per_lane}
     site, kind = labels.get(Unit.SITE), labels.get(Unit.KIND)
     return AccessFields(clock, address.name, size, has_shape, address.type.bits == 32, site, kind)
+
+
+def _lane_clock(schema: MapSchema) -> str | None:
+    """The original's `dmat` subtracts each thread's start by hand, so only its names tell."""
+    for field in schema.fields:
+        is_named = (schema.name.lower(), field.name) == ("dmat", "clock")
+        is_originals = is_named and field.unit in (Unit.CYCLES, Unit.NONE)
+        if field.per_lane and (field.unit is Unit.ELAPSED or is_originals):
+            return None if schema.type == "hash" or field.type.is_float else field.name
+    return None
 
 
 def label_field(schema: MapSchema) -> Field | None:

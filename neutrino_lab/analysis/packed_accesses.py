@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.analysis.compiling import Integers, compiled, lane_rows
+from neutrino_lab.analysis.lane_clocks import with_one_clock
 from neutrino_lab.analysis.meanings import AccessFields
 from neutrino_lab.trace import Batch
 
@@ -43,7 +44,8 @@ class Packed(NamedTuple):
 
 
 def pack(batch: Batch, fields: AccessFields) -> Packed:
-    """An access lies at its first byte, unless it moves no bytes."""
+    """An access lies at its first byte, unless it moves no bytes. Events are `with_one_clock`."""
+    batch = with_one_clock(batch, fields.clock)
     shape = ("rows", "pitch") if fields.has_shape else (None, None)
     traits = [
         batch.fields[name].view(np.int64) if name else np.full(len(batch), default)

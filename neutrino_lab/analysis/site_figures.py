@@ -9,6 +9,7 @@ import pandas as pd
 from neutrino_lab.analysis.evidence import Evidence
 from neutrino_lab.analysis.meanings import label_field
 from neutrino_lab.analysis.ranking import ranking
+from neutrino_lab.analysis.required import builtin_map
 from neutrino_lab.probes.schema import Unit
 from neutrino_lab.trace import Launch
 
@@ -34,7 +35,7 @@ def site_figures(launch: Launch) -> list[SiteFigure]:
 
 def _waiting(launch: Launch) -> Iterator[SiteFigure]:
     """Two probes may time the same wait, so a site has the first one's cycles."""
-    if tables := [ranking(launch, name) for name in _WAITING if name in launch.maps]:
+    if tables := [ranking(launch, name) for name in _WAITING if builtin_map(launch, name)]:
         cycles = pd.concat([table.set_index("site")["cycles"].astype(float) for table in tables])
         cycles = cycles[~cycles.index.duplicated()]
         is_wait = ~launch.sites["opcode"].str.match(_ISSUES).to_numpy()[cycles.index]
@@ -61,7 +62,8 @@ def _other(launch: Launch) -> Iterator[SiteFigure]:
     for name in launch:
         label = label_field(schema := launch.map(name).schema)
         is_by_site = label and label.unit is Unit.SITE
-        if name in (*_WAITING, *_THROUGH_EVIDENCE) or not (label and is_by_site):
+        is_built_in = name in (*_WAITING, *_THROUGH_EVIDENCE) and builtin_map(launch, name)
+        if is_built_in or not (label and is_by_site):
             continue
         if schema.type == "hash" and label.role != "key":
             continue

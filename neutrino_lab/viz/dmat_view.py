@@ -64,7 +64,7 @@ class DmatView(View):
         self.y = Axis(name, f"{place} that was touched", limits, "", True, finest=self._finest)
         self._window = self.whole()
         self.title, self.stamp = f"{place} accesses over time", sample_stamp(launch)
-        if accesses.name not in _BUILT_IN:
+        if accesses.name.lower() not in _BUILT_IN:
             self.title += f" ({accesses.name})"
         caption = counted(accesses.lane_count, "lane access", "lane accesses")
         if where != EVERYTHING:
@@ -123,7 +123,8 @@ class DmatView(View):
         sm = self._accesses.warps.sm[launch.recorded_blocks.searchsorted(block), 0]
         lines = [
             " · ".join(filter(None, [name, kind])),
-            f"{block_name(launch, block)} · warp {record.warp} · lane {record.lane} · SM {sm}",
+            f"{block_name(launch, block)} · warp {record.warp} · lane {record.lane}"
+            + f" · SM {sm}" * ("sm" not in launch.info.unrecorded),
             *(site_lines(launch, int(record[fields.site])) if fields.site else ()),
         ]
         if count > 1:

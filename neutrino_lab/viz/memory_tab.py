@@ -34,10 +34,11 @@ def add_dmat(page: Page, contents: Contents, choices: Choices, name: str) -> Non
             control = menu(key, key.capitalize(), {"": f"All {key}s"} | texts, chosen.get(key, ""))
             page.controls.append(control)
     sizes = {"": "Any page"} | {str(size): f"Pages of {binary_size(size)}" for size in _PAGE_SIZES}
-    page.controls += [entry("sm", "SMs", "all", choices)]
+    page.controls += [entry("sm", "SMs", "all", choices)] * ("sm" not in launch.info.unrecorded)
     page.controls += [entry("block", "Blocks", "all", choices)]
     page.controls += [menu("page", "Page size", sizes, size := choices.get("page", ""))]
-    page.has_time = True
+    page.has_time = "start_time" not in launch.info.unrecorded
+    time = time_base(choices) if page.has_time else "cycles"
 
     where = AccessFilter(
         kinds=(chosen["kind"],) if "kind" in chosen else None,
@@ -46,4 +47,4 @@ def add_dmat(page: Page, contents: Contents, choices: Choices, name: str) -> Non
         blocks=numbers(choices.get("block", ""), "Blocks", launch.block_count),
     )
     page_bytes = int(size) if size else None
-    page.add(contents.dmat(name, time_base(choices), where, chosen.get("tensor"), page_bytes))
+    page.add(contents.dmat(name, time, where, chosen.get("tensor"), page_bytes))
