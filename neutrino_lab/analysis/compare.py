@@ -8,6 +8,7 @@ import pandas as pd
 
 from neutrino_lab.analysis import residency
 from neutrino_lab.analysis.evidence import Evidence
+from neutrino_lab.analysis.required import builtin_map
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch, Trace
 
@@ -34,7 +35,8 @@ def compare(
     for run in given.values():
         if not isinstance(run, Launch | Trace):
             raise TraceError(f"compare takes launches and traces, not a {type(run).__name__}.")
-    rows = [{"run": name} | _row(each) for name, run in given.items() for each in _variants(run)]
+    variants = [(name, each) for name, run in given.items() for each in _variants(run)]
+    rows = [{"run": name} | _row(launches) for name, launches in variants]
     frame = pd.DataFrame(rows, dtype=object) if rows else pd.DataFrame(columns=_ALWAYS)
     frame = frame.dropna(axis=1, how="all").convert_dtypes() if rows else frame
     if time := next((name for name in ("duration_us", "duration_steps") if name in frame), None):
@@ -51,6 +53,12 @@ def compare(
     if "dropped" in frame and frame["dropped"].any():
         notes.append("Some runs dropped records, which their counts miss.")
         labels.append("records dropped")
+    if "sample" in frame and (frame["sample"] > 1).any():
+        notes.append("Some runs were sampled, and their counts cover only the recorded blocks.")
+        labels.append("sampled")
+    if any(builtin_map(launches[0], "overview") for _, launches in variants):
+        notes.append("Counts from overview are estimates, so small differences can be chance.")
+        labels.append("estimated")
     shared = {name: frame[name].iloc[0] for name in same}
     frame = frame if everything or len(frame) < 2 else frame.drop(columns=same)
     frame.attrs = {"same": shared, "notes": notes}

@@ -18,7 +18,10 @@ LANES_PER_SECTOR = 8
 
 @dataclass(frozen=True)
 class Finding:
-    """`impact` is the modelled share of the kernel's time that the fault takes."""
+    """`impact` is the modelled share of the kernel's time that the fault takes.
+
+    `others` counts further places with the same fault, whose impacts are included.
+    """
 
     kind: str
     impact: float
@@ -26,6 +29,7 @@ class Finding:
     evidence: str
     remedy: str
     site: int | None = None
+    others: int = 0
 
 
 class Evidence:

@@ -7,6 +7,8 @@ from neutrino_lab.analysis import residency
 from neutrino_lab.analysis.code_counts import CODE, branch_counts
 from neutrino_lab.analysis.evidence import INSTRUCTIONS_PER_CYCLE, Evidence, Finding
 from neutrino_lab.analysis.scheduling import scheduling
+from neutrino_lab.trace import Launch
+from neutrino_lab.trace.overview import counted
 
 #: A basic block is divergent if it runs with less than this share of a warp's lanes.
 _FULL = 0.9
@@ -33,15 +35,15 @@ def divergent_branches(evidence: Evidence) -> Iterator[Finding]:
         site = int(splits.idxmax() if splits.any() else run.index[0])
         issued = int(run["warp_instructions"].sum())
         lanes = run["thread_instructions"].sum() / issued
-        counted = f"{issued:,} of {evidence.instructions:,} warp instructions run so."
+        seen = f"{issued:,} of {evidence.instructions:,} warp instructions run so."
         if splits.any():
             times = int(branches["executions"][site])
-            counted += f" The branch splits {splits.max():,} of {times:,} times."
+            seen += f" The branch splits {splits.max():,} of {times:,} times."
         yield Finding(
             "divergence",
             issued * (1 - lanes / whole) / INSTRUCTIONS_PER_CYCLE / evidence.cycles,
             f"A branch splits warps: its code runs with {lanes:.3g} of {whole:.3g} lanes",
-            counted,
+            seen,
             "Let the lanes of a warp go the same way: branch on the warp's index, or sort the "
             "work by kind or by length.",
             site,
@@ -63,7 +65,7 @@ def tiny_blocks(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             "tiny blocks",
             1 - lanes * filled,
-            f"Blocks of {threads} threads {', and '.join(faults)}",
+            f"Blocks of {counted(threads, 'thread', 'threads')} {', and '.join(faults)}",
             f"A warp has {warp_size} lanes. An SM holds {residency.warp_slots(launch)} warps, "
             f"and at most {limits['blocks per SM']} blocks.",
             f"Use blocks of 128 or 256 threads, or another multiple of {warp_size}.",
@@ -87,14 +89,25 @@ def tail_wave(evidence: Evidence) -> Iterator[Finding]:
             f"Launch a multiple of {slots:,} blocks with a grid-stride loop, or many smaller ones.",
         )
     warps = len(launch.recorded_blocks) * residency.warps_per_block(launch)
-    if blocks < sms and evidence.instructions >= _LONG_WARP * warps:
+    if evidence.instructions >= _LONG_WARP * warps and (idle := idle_sm_share(launch)):
+        most, busy = -(-blocks // sms), blocks % sms
+        rest = f"have {most - 1} and wait for those with {most}" if most > 1 else "are idle"
+        grid = counted(blocks, "block", "blocks")
         yield Finding(
             "small grid",
-            1 - blocks / sms,
-            f"The grid has {blocks} blocks, so {sms - blocks} of {sms} SMs are idle",
+            idle,
+            f"The grid has {grid}, so {sms - busy} of {sms} SMs {rest}",
             holds,
-            "Split the work into more blocks.",
+            "Split the work into more blocks" + f", or into a multiple of {sms}" * (most > 1) + ".",
         )
+
+
+def idle_sm_share(launch: Launch) -> float:
+    """What a single wave loses to SMs with less to do. Blocks that share an SM partly overlap."""
+    blocks, sms = launch.block_count, launch.device.sm_count
+    if residency.why_unknown(launch) or blocks > residency.resident_blocks(launch) * sms:
+        return 0
+    return (1 - blocks / (sms * -(-blocks // sms))) / (1 if blocks < sms else 2)
 
 
 def block_schedule(evidence: Evidence) -> Iterator[Finding]:
@@ -112,7 +125,8 @@ def block_schedule(evidence: Evidence) -> Iterator[Finding]:
             f"Slots are empty at the end for {tail:.0%} of the time.",
             "Even out the blocks' work, or start the longest first.",
         )
-    if (share := float(found["scheduling_share"])) >= 0.5:
+    # The CPU executor's steps between blocks say nothing of what a GPU takes to start one.
+    if evidence.launch.route != "cpu" and (share := float(found["scheduling_share"])) >= 0.5:
         yield Finding(
             "short blocks",
             share,

@@ -1,7 +1,8 @@
 """What is wrong with a kernel, in plain words."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import pandas as pd
@@ -13,9 +14,14 @@ from neutrino_lab.analysis.required import check_launch
 from neutrino_lab.analysis.residency import why_unknown
 from neutrino_lab.analysis.results import described, line_notes
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.overview import counted
 
 LEAST_IMPACT, MOST_FINDINGS = 0.15, 8
 _BUGS = ("race", "out of bounds")
+_SHARES_OF_WORK = ("uncoalesced", "bank conflicts", "divergence")
+_PARTIAL_WORK = (
+    "Impacts can be too high, as these probes count only part of the work that overview does."
+)
 _TYPES = {"kind": "str", "impact": "float64", "message": "str", "evidence": "str", "remedy": "str"}
 _TYPES |= {"file": "string", "line": "Int64", "site": "Int64"}
 
@@ -34,6 +40,16 @@ _CHECKS: list[tuple[str, Callable[[Evidence], Iterator[Finding]], list[tuple[str
     ("waves", execution_checks.tail_wave, []),
     ("block times", execution_checks.block_schedule, [("block_sched", "block_sched")]),
 ]
+#: The kinds of finding that can be missed where a topic is unchecked.
+_KINDS = {
+    "races and bounds": _BUGS,
+    "bounds": ("out of bounds",),
+    "coalescing": ("uncoalesced",),
+    "arrays in local memory": ("spills",),
+    "block size": ("tiny blocks",),
+    "waves": ("tail wave", "small grid"),
+    "block times": ("uneven blocks", "short blocks"),
+} | {kind: (kind,) for kind in ("bank conflicts", "spills", "divergence", "small grid")}
 
 
 def findings(launch: Launch) -> pd.DataFrame:
@@ -51,22 +67,46 @@ def findings(launch: Launch) -> pd.DataFrame:
         elif missing:
             unchecked[topic] = f"run -p overview, or {' '.join(missing)}"
         else:
-            found += [each for each in check(evidence) if each.impact >= LEAST_IMPACT]
+            found += _notable(check(evidence))
     unchecked = dict(_partly_checked(launch, evidence)) | unchecked
     found.sort(key=lambda each: (each.kind not in _BUGS, -each.impact))
     rows = [_row(launch, each) for each in found[:MOST_FINDINGS]]
     frame = pd.DataFrame(rows, columns=list(_TYPES)).astype(_TYPES)
     notes = line_notes(launch)
+    is_partial = any(
+        each is None
+        for each in (evidence.global_requests, evidence.shared_requests, evidence.basic_blocks)
+    )
+    notes += [_PARTIAL_WORK] * (is_partial and any(each.kind in _SHARES_OF_WORK for each in found))
     notes += [f"{len(found) - len(rows)} smaller findings are left out."] * (len(found) > len(rows))
     frame = described(frame, launch, evidence.maps, {}, notes)
     frame.attrs["unchecked"] = [f"{topic.capitalize()}: {why}." for topic, why in unchecked.items()]
+    frame.attrs["unchecked_kinds"] = sorted({k for t in unchecked for k in _KINDS.get(t, ())})
     if unchecked:
         labels = [frame.columns.name, f"{len(unchecked)} unchecked"]
         frame.columns.name = "; ".join(map(str, filter(None, labels)))
     return frame
 
 
+def _notable(found: Iterable[Finding]) -> list[Finding]:
+    """A fault that is spread over many lines is small on each, so the small ones add up."""
+    kept: list[Finding] = []
+    small = defaultdict[str, list[Finding]](list)
+    for each in sorted(found, key=lambda each: -each.impact):
+        (kept if each.impact >= LEAST_IMPACT else small[each.kind]).append(each)
+    for worst, *others in small.values():
+        impact = worst.impact + sum(each.impact for each in others)
+        # A fault of the whole launch has no site, and is found once.
+        if impact >= LEAST_IMPACT and worst.site is not None:
+            kept.append(replace(worst, impact=impact, others=len(others)))
+    return kept
+
+
 def _partly_checked(launch: Launch, evidence: Evidence) -> Iterator[tuple[str, str]]:
+    if not evidence.map(CODE) and launch.route != "sass":
+        yield "arrays in local memory", "run -p overview"
+    if execution_checks.idle_sm_share(launch) >= LEAST_IMPACT and evidence.basic_blocks is None:
+        yield "small grid", "run -p overview, or -p inst_count"
     if "overview" in evidence.maps and "dmat" not in evidence.maps:
         yield "rare races and bounds", "overview samples the accesses, and -p dmat sees them all"
     if not launch.info.address_space.allocations and {"dmat", "overview"} & set(evidence.maps):
@@ -90,4 +130,6 @@ def _row(launch: Launch, finding: Finding) -> dict[str, Any]:
             where = f", {site.opcode} on line {site.assembly_line} of the assembly"
     elif line is None:
         where = ""
+    if finding.others:
+        where += f" and {counted(finding.others, 'more place', 'more places')}"
     return asdict(finding) | {"message": finding.message + where, "file": file, "line": line}

@@ -91,7 +91,7 @@ def _totals_table(launch: Launch, name: str) -> Table:
     columns |= {column: frame[column].map(number) for column in ("mean", "min", "max")}
     rows = [
         Row(
-            f"{field} ({unit})" if unit and unit.lower() not in field else field,
+            f"{field}, {unit}" if unit and unit.lower() not in field else field,
             [column[field] for column in columns.values()],
         )
         for field, unit in zip(frame.index, units, strict=True)

@@ -83,17 +83,18 @@ class RooflineView(FixedView):
             roof = np.array([(x[0], x[0] * bandwidth[i]), (ridge[i], peak[i]), (x[1], peak[i])])
             tip = f"{row.arithmetic} against {row.level}"
             marks.append(Lines(colour, tips=[tip], lines=[roof], is_dashed=not is_outer))
-            if is_outer:
-                tip += f"\n{row.share_of_roof:.0%} of the {row.bound} roof"
-                point = np.array([(intensity[i], rate[i])])
-                marks.append(Dots(colour, str(row.arithmetic), tips=[tip], points=point))
+            # Each level has its own bytes, so a roof can be read only against its own point.
+            tip += f"\n{row.share_of_roof:.0%} of the {row.bound} roof"
+            label, alpha = (str(row.arithmetic), 1) if is_outer else ("", 0.4)
+            point = np.array([(intensity[i], rate[i])])
+            marks.append(Dots(colour, label, alpha, tips=[tip], points=point))
         self.fixed, self.is_empty = marks or [Lines(lines=[])], not marks
         self.caption, self.stamp = "No arithmetic with a known rate and peak", sample_stamp(launch)
         if marks:
             lead = rows[levels == levels.max()].iloc[0]
             self.caption = (
                 f"{lead['arithmetic']} reaches {lead['share_of_roof']:.0%} of the {lead['bound']} "
-                f"roof. Solid: {lead['level']}. Dashed: {rows['level'].iloc[0]}"
+                f"roof. Solid: {lead['level']}. Dashed and pale: {rows['level'].iloc[0]}"
             )
             if any("probed kernel's time" in note for note in roofline.attrs["notes"]):
                 self.caption += ". The time includes the probe"

@@ -6,6 +6,7 @@ from functools import partial
 from neutrino_lab import analysis
 from neutrino_lab.analysis.field_spread import field_spread
 from neutrino_lab.analysis.meanings import amount_fields, clock_field
+from neutrino_lab.analysis.required import builtin_map
 from neutrino_lab.analysis.site_figures import site_figures
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace.launch import NoSuchMapError
@@ -60,7 +61,7 @@ def tabs_of(contents: Contents) -> dict[str, Tab]:
         tabs["Source"] = _source
     if "block_sched" in known:
         tabs["Blocks"] = _blocks
-    if known & {"flops"} or "dmat" in contents.access_maps:
+    if known & {"flops"} or builtin_map(launch, "dmat"):
         tabs["Throughput"] = _throughput
     elif "overview" in known or {"gmem_bytes", "tensorop_count"} <= launch.maps.keys():
         tabs["Roofline"] = _roofline
@@ -77,6 +78,7 @@ def compare(page: Page, contents: Contents, choices: Choices, baseline: Contents
     if contents.is_quick and baseline.is_quick:
         page.add(changes_table(baseline.launch, contents.launch))
         remaining = {row.kind for _, row in contents.findings().rows()}
+        remaining.update(contents.of(analysis.findings).attrs["unchecked_kinds"])
         gone = (row for _, row in baseline.findings().rows() if row.kind not in remaining)
         page.add(*(Note(f"No longer found: {row.message}", "fixed") for row in gone))
     plain, theirs = {"time": time_base(choices)}, tabs_of(baseline)
@@ -155,7 +157,9 @@ def _own_map(page: Page, contents: Contents, choices: Choices, name: str) -> Non
     fields = {field.name: field for field in (*amount_fields(schema), *schema.fields)}
     field = fields.get(choices.get("field", ""), next(iter(fields.values())))
     if len(fields) > 1:
-        page.controls.append(menu("field", "Field", {each: each for each in fields}, field.name))
+        page.controls.append(
+            menu("field", "Field", {each: f"Field: {each}" for each in fields}, field.name)
+        )
     spread = contents.of(field_spread, name, field.name)
     if spread.counts.any() or spread.not_finite:
         page.add(*(kind(launch, name, field, spread) for kind in (DistributionView, GridView)))

@@ -68,3 +68,16 @@ __global__ void detour(const float* in, float* out, int steps) {
     for (int step = 0; step < 300; step++) value = value * value + 1;
     out[i] = value;
 }
+
+__global__ void columns(const float* in, float* out, int stride) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    const float* row = in + i * stride;
+    float sum = row[0];  // the first of seven
+    sum += row[1];
+    sum += row[2];
+    sum += row[3];
+    sum += row[4];
+    sum += row[5];
+    sum += row[6];
+    out[i] = sum;
+}

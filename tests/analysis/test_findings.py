@@ -100,3 +100,42 @@ def test_spilled_registers(run, route):
     found = first(run("crowded<32>", 20))
     assert (found.kind, found.line) == ("spills", line_of("too few registers"))
     assert_clean(run("crowded<128>", 20))
+
+
+def test_a_fault_that_is_small_on_each_line_adds_up(run):
+    found = first(run("columns", 32, reach=32))
+    line = line_of("the first of seven")
+    assert found.kind == "uncoalesced"
+    assert found.line in range(line, line + 7)
+    assert found.message.endswith(" and 6 more places")
+    assert_clean(run("columns", 1))
+
+
+def test_a_single_wave_that_gives_one_sm_twice_the_work(backend):
+    kernel, values = lab.Kernel(SOURCE, "steady", backend=backend), np.zeros(1 << 16, np.float32)
+
+    def launch(blocks, probe="overview"):
+        return probed(kernel[blocks, 32], values, values.copy(), 2000, probe=probe)
+
+    sms = launch(1).device.sm_count
+    found = first(launch(sms + 1))
+    assert (found.kind, found.impact) == ("small grid", pytest.approx((sms - 1) / (4 * sms)))
+    assert f"{sms - 1} of {sms} SMs have 1 and wait for those with 2" in found.message
+    assert_clean(launch(sms))
+    assert "small grid" in findings(launch(sms + 1, "dmat")).attrs["unchecked_kinds"]
+
+
+def test_the_cpu_executors_steps_between_blocks_are_no_fault():
+    kernel, values = lab.Kernel(SOURCE, "strided", backend="cpu"), np.zeros(1 << 16, np.float32)
+    launch = probed(kernel[256, 256], values, values.copy(), 1, probe="block_sched")
+    assert lab.analysis.scheduling(launch).scheduling_share > 0.5
+    assert_clean(launch)
+
+
+def test_probes_that_see_part_of_the_work_say_so(run):
+    found = findings(run("strided", 32, reach=32, probe="dmat"))
+    assert any("Impacts can be too high" in note for note in found.attrs["notes"])
+    assert {"bank conflicts", "divergence"} <= set(found.attrs["unchecked_kinds"])
+    assert "uncoalesced" not in found.attrs["unchecked_kinds"]
+    whole = findings(run("strided", 32, reach=32))
+    assert not any("Impacts" in note for note in whole.attrs["notes"])

@@ -81,9 +81,8 @@ def test_the_roofline_puts_the_kernel_under_its_roofs():
     launch.info = type(launch.info)(**vars(launch.info) | {"device": device, "route": "ptx"})
     plot = lab.viz.roofline(launch, duration_us=2.0)
     # One product for each element, which is read and written.
-    assert plot.traverse(specs=[hv.Points])[0].array([0, 1]).tolist() == [
-        [1 / 8, pytest.approx(3 * 64 * 64 / 2e-6 / 1e12)]
-    ]
+    point = [[1 / 8, pytest.approx(3 * 64 * 64 / 2e-6 / 1e12)]]
+    assert [each.array([0, 1]).tolist() for each in plot.traverse(specs=[hv.Points])] == [point] * 2
     roof = plot.traverse(specs=[hv.Curve])[-1].array()
     assert (roof[0, 1] / roof[0, 0], roof[-1, 1]) == pytest.approx((3.35, 66.9), rel=0.01)
     hv.render(plot, "bokeh")
