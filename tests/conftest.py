@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from neutrino_lab.engine import profiling
@@ -21,6 +23,9 @@ def backend(route, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache_folder(tmp_path_factory):
+    """The workers of one run share it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NEUTRINO_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("NEUTRINO_CACHE", str(folder / "cache"))
         yield
