@@ -1,5 +1,6 @@
 """The memory that holds records until they are collected, shared by the launches in flight."""
 
+import math
 import threading
 from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
@@ -14,12 +15,15 @@ from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes.layout import CELL_BYTES, MAX_CELLS, BufferPlan, MapLayout
 
 _ALIGNMENT = 256
-#: A launch of unknown size takes this much of the free room, and leaves the rest to later ones.
+#: A launch of unknown size takes this much of the budget, and leaves the rest to later ones. What
+#: earlier launches used is no guide, as the data decides it.
 _SHARE = 7 / 8
-#: A launch like an earlier one gets this many times what that used, and this share at least.
-_HEADROOM, _LEAST_SHARE = 4, 1 / 16
 #: Beyond this, a warp takes chunks as it needs them: most sites of a large kernel never run.
 _LARGEST_SLAB_CELLS = 160
+#: A chunk has at most this many cells, unless one record needs more.
+_LARGEST_CHUNK_CELLS = 256
+#: More than a record's flags and a chunk's header add to a form: a mask, and 64 bits for each lane.
+_FLAGGED_CELLS = 24
 
 
 class Memory(Protocol):
@@ -49,15 +53,17 @@ class Demand:
 
         self.plan, self.lean = with_slabs_of(_LARGEST_SLAB_CELLS), with_slabs_of(1)
         self.nbytes = self.plan.nbytes
+        #: No data can make it use more. This is infinite where a map has no cap.
+        self.most_bytes = self.nbytes + warps * CELL_BYTES * sum(map(_most_heap_cells, layouts))
 
 
 class Region(NamedTuple):
-    """It `is_estimate` if it was made smaller than it could be, from what earlier launches used."""
+    """It `is_short` if launches that would not end kept it from its whole share."""
 
     offset: int
     end: int
     plan: BufferPlan
-    is_estimate: bool
+    is_short: bool
 
 
 class Arena:
@@ -70,22 +76,20 @@ class Arena:
         self._overdue: set[int] = set()
         self._lock = threading.Lock()
 
-    def take(self, demand: Demand, expected_bytes: int | None = None) -> Region:
+    def take(self, demand: Demand) -> Region:
         """Wait for earlier launches to make room, but not for long: they may wait for this one."""
-        wanted, most = demand.nbytes, int(self.memory.nbytes * _SHARE)
-        if demand.grows:
-            enough = most if expected_bytes is None else _HEADROOM * max(wanted, expected_bytes)
-            wanted = max(wanted, min(most, enough), int(self.memory.nbytes * _LEAST_SHARE))
+        most = int(min(self.memory.nbytes * _SHARE, demand.most_bytes))
+        wanted = max(demand.nbytes, most * demand.grows)
         if self._largest_gap()[0] < wanted:
             self._wait_for(wanted)
         with self._lock:
             gap, offset, index = self._largest_gap()
             room = min(gap, (MAX_CELLS - 1) * CELL_BYTES)
-            plan, nbytes, is_estimate = demand.plan, demand.nbytes, False
+            plan, nbytes = demand.plan, demand.nbytes
+            if is_short := demand.grows and gap < most:
+                most = int(gap * _SHARE)
             if demand.grows:
-                share = int(room * _SHARE)
-                if is_estimate := wanted < most and wanted <= room:
-                    share = max(wanted, room // 2)
+                share = min(most, room)
                 plan = demand.lean if nbytes > share else plan
                 plan = replace(plan, heap_cells=max(0, share - plan.nbytes) // CELL_BYTES)
                 nbytes = plan.nbytes
@@ -98,7 +102,7 @@ class Arena:
             self._gaps[index] = end, offset + gap
             self._regions.add(offset)
         self.memory.claim(end)
-        return Region(offset, end, plan, is_estimate)
+        return Region(offset, end, plan, is_short)
 
     def give_back(self, neighbours: Iterable[Region]) -> None:
         """The regions must follow each other, and be all zero again."""
@@ -127,4 +131,18 @@ class Arena:
 
     def _largest_gap(self) -> tuple[int, int, int]:
         """Its size, start and index."""
-        return max([(end - start, start, index) for index, (start, end) in enumerate(self._gaps)])
+        if len(gaps := self._gaps) == 1:
+            start, end = gaps[0]
+            return end - start, start, 0
+        return max([(end - start, start, index) for index, (start, end) in enumerate(gaps)])
+
+
+def _most_heap_cells(layout: MapLayout) -> float:
+    """Of one warp, if each lane saves apart from the others, and each save takes a chunk."""
+    if not layout.grows:
+        return 0
+    if layout.schema.cap is None:
+        return math.inf
+    widest = max((form.cells for form in layout.forms), default=0) + _FLAGGED_CELLS
+    record = widest * (1 + len(layout.schema.fields))
+    return layout.warp_size * layout.schema.cap * max(_LARGEST_CHUNK_CELLS, record)

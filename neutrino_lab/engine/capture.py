@@ -11,7 +11,7 @@ from neutrino_lab.engine.instrumenting import Instrumented
 from neutrino_lab.engine.ledger import Ledger
 from neutrino_lab.engine.options import Options
 from neutrino_lab.engine.origins import Mark, Origins
-from neutrino_lab.engine.series import Grant, Request, Series, kernel_code, likeness
+from neutrino_lab.engine.series import Grant, Request, Series, kernel_code
 from neutrino_lab.engine.tickets import Lease, Ticket, explain
 from neutrino_lab.probes.schema import Unit
 from neutrino_lab.trace import Trace
@@ -58,18 +58,17 @@ class Capture:
         """A launch whose kernels are known only once they have run. None of them is probed."""
         objection = self.chooser.exclusion(mark)
         status = "skipped" if reason and not objection else "filtered"
-        ticket = Ticket(info, {"origin": mark.origin, "status": status})
+        ticket = Ticket(info, mark.origin, {"status": status})
         ticket.details["reason"] = objection or reason
         self.ledger.tickets.append(ticket)
         return ticket
 
     def ticket(self, series: Series, mark: Mark, objection: str) -> Ticket:
         """A launch that the trace does not list."""
-        details: dict[str, Any] = {"origin": mark.origin}
-        ticket = Ticket(series.request.info, details)
+        info = series.request.info
         if objection or not series.is_chosen:
-            details["status"], details["reason"] = "filtered", objection
-            return ticket
+            return Ticket(info, mark.origin, {"status": "filtered", "reason": objection})
+        ticket = Ticket(info, mark.origin, {})
         try:
             self._lease(series, ticket)
         except Exception as error:
@@ -110,9 +109,8 @@ class Capture:
         if self._records_addresses:
             ticket.details["address_space"] = AddressSpace((), request.allocations())
             ticket.name_tensors(self.origins.tensors(request.arguments(), ticket.name_tensors))
-        kind = likeness(request.arguments()) if grant.demand.grows else 0
-        region = grant.arena.take(grant.demand, grant.used_bytes.get(kind))
-        ticket.info, ticket.grant, ticket.lease = grant.info, grant, Lease(grant, region, kind)
+        region = grant.arena.take(grant.demand)
+        ticket.info, ticket.grant, ticket.lease = grant.info, grant, Lease(grant, region)
         ticket.argument = grant.argument(region)
 
     def _grant(self, request: Request) -> Grant:

@@ -1,48 +1,40 @@
 """Take the records of finished launches out of their arena."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from neutrino_lab.engine.tickets import Lease, Ticket
-from neutrino_lab.probes.layout import CELL_BYTES, CELL_WORDS
-from neutrino_lab.trace.buffers import read_map
-from neutrino_lab.trace.launch import Map
+from neutrino_lab.engine.tickets import Lease, Ticket, explain
+from neutrino_lab.probes.layout import CELL_BYTES
 
 #: A transfer has a fixed cost, so regions up to this size share one with their neighbours.
 _SMALL_BYTES, _SHARED_BYTES = 1 << 18, 1 << 24
-_SURPRISE = (
-    "It recorded far more than earlier launches with the same arguments, and had only part of "
-    "--max-bytes. Choose it alone, with --skip and --count."
+_CROWDED = (
+    "An earlier launch would not end, and held most of --max-bytes. Synchronise before this "
+    "launch, or choose it alone."
 )
 _MEASURED = "It ran with the probe, but its maps were only measured."
 TOO_LARGE = "Its maps outgrew --max-bytes, so their size is a lower bound."
-Bytes = NDArray[np.uint8]
-
-
-class Leased(NamedTuple):
-    ticket: Ticket
-    lease: Lease
+Leased = tuple[Ticket, Lease]
 
 
 def neighbourhoods(tickets: Iterable[Ticket]) -> Iterator[list[Leased]]:
     """Split launches into runs whose regions can be read as one."""
     run: list[Leased] = []
+    next_place = None
     for ticket in tickets:
         lease = ticket.lease
         assert lease
+        is_small, region = _is_small(lease), lease.region
         if run and not (
-            _is_small(lease)
-            and _is_small(last := run[-1].lease)
-            and lease.grant.arena is last.grant.arena
-            and lease.region.offset == last.region.end
-            and lease.region.end - run[0].lease.region.offset <= _SHARED_BYTES
+            is_small
+            and (lease.grant.arena, region.offset) == next_place
+            and region.end - run[0][1].region.offset <= _SHARED_BYTES
         ):
             yield run
             run = []
-        run.append(Leased(ticket, lease))
+        run.append((ticket, lease))
+        next_place = (lease.grant.arena, region.end) if is_small else None
     if run:
         yield run
 
@@ -50,21 +42,21 @@ def neighbourhoods(tickets: Iterable[Ticket]) -> Iterator[list[Leased]]:
 def collect(run: list[Leased], *, only_size: bool) -> int:
     """Fill in the tickets and free their regions. Returns the host bytes that they now hold."""
     (ticket, lease), held = run[0], 0
-    arena, start, end = lease.grant.arena, lease.region.offset, run[-1].lease.region.end
-    if not _is_small(lease):
-        nbytes = _measure(ticket, lease, only_size=only_size)
-        end = start + nbytes
-        held = 0 if only_size else _read_alone(ticket, lease, nbytes)
-    elif only_size:
-        for ticket, lease in run:
-            _measure(ticket, lease, only_size=True)
-    else:
-        data, held = arena.memory.read(start, end - start), end - start
-        for ticket, lease in run:
-            region = lease.region
-            control = region.offset - start + region.plan.tally_bytes
-            tallies = data[region.offset - start : control] if lease.grant.needs_tallies else None
-            ticket.maps = _maps(lease, data[control : region.end - start], tallies)
+    arena, start, end = lease.grant.arena, lease.region.offset, run[-1][1].region.end
+    try:
+        if not _is_small(lease):
+            nbytes = _measure(ticket, lease, only_size=only_size)
+            end = start + nbytes
+            held = 0 if only_size else _read_alone(ticket, lease, nbytes)
+        elif only_size:
+            for ticket, lease in run:
+                _measure(ticket, lease, only_size=True)
+        else:
+            held = _read_together(run, start, end)
+    except MemoryError as error:
+        # Later launches may well fit, so they must get the room back.
+        for ticket, _ in run:
+            ticket.skip(explain(error))
     arena.memory.clear(start, end - start)
     for ticket, _ in run:
         ticket.lease = None
@@ -85,13 +77,23 @@ def _measure(ticket: Ticket, lease: Lease, *, only_size: bool) -> int:
         taken = int(counter.view(np.uint64)[0])
     is_full = taken > plan.heap_cells
     nbytes = plan.nbytes - max(0, plan.heap_cells - taken) * CELL_BYTES
-    grant.note_use(lease.likeness, grant.arena.memory.nbytes if is_full else nbytes)
     if only_size:
         reason = f"{_MEASURED} {TOO_LARGE}" if is_full else _MEASURED
         ticket.details |= {"status": "filtered", "reason": reason, "map_bytes": nbytes}
-    elif is_full and region.is_estimate:
-        ticket.details["reason"] = f"{ticket.info.reason} {_SURPRISE}".strip()
+    elif is_full and region.is_short:
+        ticket.details["reason"] = f"{ticket.info.reason} {_CROWDED}".strip()
     return nbytes
+
+
+def _read_together(run: list[Leased], start: int, end: int) -> int:
+    data = run[0][1].grant.arena.memory.read(start, end - start)
+    for ticket, (grant, region) in run:
+        own = data[region.offset - start : region.end - start]
+        if grant.has_only_arrays:
+            ticket.unread = own
+        else:
+            ticket.maps = grant.fixed_maps(own)
+    return end - start
 
 
 def _read_alone(ticket: Ticket, lease: Lease, nbytes: int) -> int:
@@ -100,19 +102,7 @@ def _read_alone(ticket: Ticket, lease: Lease, nbytes: int) -> int:
     taken = int(cells[:8].view(np.uint64)[0])
     has_tallies = lease.grant.needs_tallies or taken > plan.heap_cells
     tallies = memory.read(offset, plan.tally_bytes) if has_tallies else None
-    ticket.maps = _maps(lease, cells, tallies)
+    ticket.maps = lease.grant.maps(plan, cells, tallies)
     # A hash map is merged at once, and keeps nothing of its table.
     is_kept = not all(layout.table for layout in lease.grant.layouts)
     return is_kept * (cells.nbytes + has_tallies * plan.tally_bytes)
-
-
-def _maps(lease: Lease, data: Bytes, tallies: Bytes | None) -> dict[str, Map]:
-    grant, plan = lease.grant, lease.region.plan
-    cells, row = data.view(np.uint32).reshape(-1, CELL_WORDS), len(grant.layouts) + 1
-    counts = None if tallies is None else tallies[: 8 * row * plan.warps].view(np.int64)
-    return {
-        layout.schema.name: read_map(
-            layout, grant.blocks, plan, index, cells, None if counts is None else counts[index::row]
-        )
-        for index, layout in enumerate(grant.layouts)
-    }

@@ -5,19 +5,22 @@ import struct
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from neutrino_lab.engine.arena import Arena, Demand, Region
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import Instrumented
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.source_map import source_text
 from neutrino_lab.probes import Probe
-from neutrino_lab.probes.layout import BufferPlan
+from neutrino_lab.probes.layout import CELL_WORDS, BufferPlan
 from neutrino_lab.probes.sampling import sampled_blocks
+from neutrino_lab.trace.buffers import read_map
+from neutrino_lab.trace.launch import Map
 from neutrino_lab.trace.metadata import KernelCode, LaunchInfo, Route
 
-#: Where most pointers lie. A pair of sizes can too, but its low half is then a small number.
-_POINTERS, _SMALL = range(0x5000 << 32, 1 << 48), 1 << 24
-_MOST_LIKENESSES = 1024
+Bytes = NDArray[np.uint8]
 
 
 class Request(Protocol):
@@ -53,8 +56,7 @@ class Grant:
         warps_per_block = -(-math.prod(info.block_dim or ()) // WARP_SIZE)
         self.demand = Demand(built.layouts, self.blocks * warps_per_block)
         self.needs_tallies = any(layout.may_exceed_cap for layout in built.layouts)
-        #: The most bytes that a launch has used, by its likeness.
-        self.used_bytes: dict[int, int] = {}
+        self.has_only_arrays = all(layout.schema.type == "array" for layout in built.layouts)
         self._usual = _plan_words(self.demand.plan)
 
     def argument(self, region: Region) -> bytes:
@@ -64,10 +66,22 @@ class Grant:
         tallies = self.arena.memory.address + region.offset
         return struct.pack("<2Q", tallies + tally_bytes, tallies) + words
 
-    def note_use(self, likeness: int, nbytes: int) -> None:
-        if len(self.used_bytes) > _MOST_LIKENESSES:
-            self.used_bytes = {}
-        self.used_bytes[likeness] = max(nbytes, self.used_bytes.get(likeness, 0))
+    def maps(self, plan: BufferPlan, data: Bytes, tallies: Bytes | None) -> dict[str, Map]:
+        """`data` starts at the control cell."""
+        cells, row = data.view(np.uint32).reshape(-1, CELL_WORDS), len(self.layouts) + 1
+        counts = None if tallies is None else tallies[: 8 * row * plan.warps].view(np.int64)
+        return {
+            layout.schema.name: read_map(
+                layout, self.blocks, plan, n, cells, None if counts is None else counts[n::row]
+            )
+            for n, layout in enumerate(self.layouts)
+        }
+
+    def fixed_maps(self, region: Bytes) -> dict[str, Map]:
+        """From a copy of the whole region of a launch whose maps do not grow."""
+        plan = self.demand.plan
+        control = plan.tally_bytes
+        return self.maps(plan, region[control:], region[:control] if self.needs_tallies else None)
 
 
 @dataclass(eq=False, slots=True)
@@ -77,14 +91,6 @@ class Series:
     request: Request
     is_chosen: bool
     grant: Grant | None = None
-
-
-def likeness(arguments: bytes) -> int:
-    """A hash of the arguments but for pointers. The rest, such as sizes, decides loops' lengths."""
-    whole = len(arguments) // 8 * 8
-    words = memoryview(arguments)[:whole].cast("Q")
-    kept = [0 if word in _POINTERS and word & 0xFFFFFFFF >= _SMALL else word for word in words]
-    return hash((*kept, arguments[whole:]))
 
 
 def kernel_code(image: Image, built: Instrumented) -> KernelCode:

@@ -5,21 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from neutrino_lab.engine.arena import Region
-from neutrino_lab.engine.series import Grant
+from neutrino_lab.engine.series import Bytes, Grant
 from neutrino_lab.errors import NeutrinoError
 from neutrino_lab.trace.launch import Launch, Map
-from neutrino_lab.trace.metadata import LaunchInfo, Tensor
+from neutrino_lab.trace.metadata import LaunchInfo, Origin, Tensor
 from neutrino_lab.trace.ranks import this_process
 
 _STILL_RUNNING = "It was still running when the cell stopped, so its records are lost."
 
 
 class Lease(NamedTuple):
-    """`likeness` is the same for launches that should record about as much."""
-
     grant: Grant
     region: Region
-    likeness: int
 
 
 @dataclass(eq=False, slots=True)
@@ -28,15 +25,31 @@ class Ticket:
 
     Launches share their `info`, and `details` has the fields that are this one's own. Each of the
     `timings` makes a row, and sets further fields. They are None until the device has reported.
+
+    Each object that outlives a launch brings the program's next full garbage collection closer.
+    So `details` mostly holds what the collector ignores, and `unread` stands for `maps` until
+    they are needed.
     """
 
     info: LaunchInfo
+    origin: Origin
     details: dict[str, Any]
     argument: bytes | None = None
     lease: Lease | None = None
     grant: Grant | None = None
-    maps: dict[str, Map] | None = None
     timings: list[dict[str, Any]] | None = None
+    unread: Bytes | None = None
+    _maps: dict[str, Map] | None = None
+
+    @property
+    def maps(self) -> dict[str, Map] | None:
+        if self.unread is not None and self.grant:
+            self.maps = self.grant.fixed_maps(self.unread)
+        return self._maps
+
+    @maps.setter
+    def maps(self, maps: dict[str, Map] | None) -> None:
+        self._maps, self.unread = maps, None
 
     def skip(self, reason: str) -> None:
         """Its region, if it still has one, may hold records. So that is not used again."""
@@ -50,14 +63,14 @@ class Ticket:
     def launches(tickets: Iterable["Ticket"]) -> Iterator[Launch]:
         process = dict(zip(("rank", "host"), this_process(), strict=True))
         for ticket in tickets:
-            fields = {**vars(ticket.info), **ticket.details, **process}
+            fields = {**vars(ticket.info), "origin": ticket.origin, **ticket.details, **process}
             if ticket.lease:
                 fields |= _skipped(_STILL_RUNNING)
             # A copy that the device never reported was empty, or failed.
             for timing in ticket.timings or [{}] * (ticket.info.activity == "kernel"):
                 info = _info(fields | timing)
-                if ticket.maps and ticket.grant and not ticket.lease:
-                    yield Launch(info, ticket.grant.code, ticket.maps, ticket.grant.probe.sources)
+                if not ticket.lease and ticket.grant and (maps := ticket.maps):
+                    yield Launch(info, ticket.grant.code, maps, ticket.grant.probe.sources)
                 else:
                     yield Launch(info)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.context import Context
-from neutrino_lab.engine.cuda.driver import DriverError
+from neutrino_lab.engine.cuda.driver import PER_THREAD_STREAM, DriverError
 from neutrino_lab.engine.interrupts import wait_until
 from neutrino_lab.engine.tickets import Ticket, explain
 
@@ -34,9 +34,9 @@ class Collector:
         except DriverError as error:
             ticket.skip(explain(error))
             return
-        self._queues.setdefault((context, stream, threading.get_ident()), []).append(
-            (ticket, event)
-        )
+        # A new thread often gets the identifier of one that has ended, but never its stream.
+        thread = threading.get_native_id() if stream == PER_THREAD_STREAM else threading.get_ident()
+        self._queues.setdefault((context, stream, thread), []).append((ticket, event))
 
     def collect(self) -> bool:
         """Take the launches that have finished. Returns whether that was all of them."""

@@ -183,9 +183,8 @@ class Hook(Watcher):
             device = self._context(context).device
             info = LaunchInfo("", None, None, 0, device, stream, "filtered", activity="copy")
             self._transfers[context, stream] = info
-        ticket = Ticket(
-            info, {"origin": (self._marks.get(get_ident()) or self._capture.origins.mark()).origin}
-        )
+        mark = self._marks.get(get_ident()) or self._capture.origins.mark()
+        ticket = Ticket(info, mark.origin, {})
         if self.timeline.tickets.setdefault(correlation, ticket) is ticket:
             self._capture.ledger.tickets.append(ticket)
 

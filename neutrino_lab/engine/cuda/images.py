@@ -91,14 +91,14 @@ class Images:
 
     def _read(self, layout: Layout, module: int, library: int, capability: int) -> Image:
         address = self.memory.follow(module, layout.cubin_path) if layout.cubin_path else 0
+        known, loaded = self._known(address), self._loaded.get(library or module)
+        if known and (known.ptx or not loaded):
+            return known
         running = self.memory.image(address, cubin.size_from_header)
         if running is None:
             raise InstrumentError(
                 "Its code was not found in this driver's memory. Please report its version."
             )
-        known, loaded = _images.get(_digest(running)), self._loaded.get(library or module)
-        if known and (known.ptx or not loaded):
-            return known
         source = loaded() if loaded else self._fatbin(layout, library, running) if library else None
         if source and _has_ptx(source):
             image = Image.read(source, capability, Cubin(running))
@@ -106,6 +106,16 @@ class Images:
             image = known or Image((code := Cubin(running)).ptx or "", code)
         remember(image)
         return image
+
+    def _known(self, address: int) -> Image | None:
+        """Every byte is compared, which is far quicker than a copy and its hash."""
+        header = self.memory.read(address, cubin.HEADER_BYTES)
+        if size := cubin.size_from_header(header):
+            for image in filter(None, (each() for each in _images.valuerefs())):
+                data = image.machine_code.data if image.machine_code else b""
+                if data.startswith(header) and self.memory.holds(address, data, size):
+                    return image
+        return None
 
     def _fatbin(self, layout: Layout, library: int, running: bytes) -> bytes | None:
         """Trust a fat binary only by a way that once led to the very code that ran."""

@@ -12,6 +12,7 @@ SizeReader = Callable[[bytes], int | None]
 _OBJECT_BYTES = 1024
 _HEADER_BYTES = 64
 _LARGEST_IMAGE_BYTES = 1 << 31
+_PIECE_BYTES = 1 << 18
 
 
 class ProcessMemory:
@@ -37,6 +38,15 @@ class ProcessMemory:
         size = size_from_header(self.read(address, _HEADER_BYTES))
         data = self.read(address, size) if size and size < _LARGEST_IMAGE_BYTES else None
         return data if data and len(data) == size else None
+
+    def holds(self, address: int, data: bytes, nbytes: int) -> bool:
+        """Whether the first `nbytes` of `data` lie there. Pieces need no fresh pages."""
+        for at in range(0, nbytes, _PIECE_BYTES):
+            size = min(_PIECE_BYTES, nbytes - at)
+            piece = self.read(address + at, size)
+            if len(piece) < size or not data.startswith(piece, at):
+                return False
+        return True
 
     def search(self, address: int, size_from_header: SizeReader) -> Iterator[tuple[Path, bytes]]:
         """The images that lie two pointers from an object."""

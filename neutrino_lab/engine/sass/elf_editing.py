@@ -1,5 +1,6 @@
 """Describe a spliced kernel to the driver, as a patch to the cubin that it came from."""
 
+import io
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,7 +9,8 @@ from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.errors import InstrumentError
 
 _PIECE = struct.Struct("<QQ")
-_SECTION_OFFSET, _SECTION_INFO, _SYMBOL_BYTES = 24, 44, 24
+_SECTION_OFFSET, _SECTION_SIZE, _SECTION_INFO, _SYMBOL_BYTES = 24, 32, 44, 24
+_HEADERS_OFFSET, _HEADER_SIZES = 40, 58
 _ALIGNMENT = 1024
 # Attributes of .nv.info sections.
 _PARAMETER_BANK, _PARAMETER_BYTES, _MOST_REGISTERS, _EXITS, _JUMP_TABLES = (
@@ -53,20 +55,48 @@ class Patch:
         return b"".join(self._pieces)
 
 
-def apply(original: bytes, patch: bytes) -> bytes:
-    """The section headers then move to the end, as the driver takes a file's size from them."""
-    data, at = bytearray(original), 0
-    while at < len(patch):
-        offset, size = _PIECE.unpack_from(patch, at)
-        at += _PIECE.size + size
-        data[offset : offset + size] = patch[at - size : at]
-    (start,), (entry_bytes, count) = (
-        struct.unpack_from("<Q", data, 40),
-        struct.unpack_from("<HH", data, 58),
-    )
-    data += bytes(-len(data) % 8)
-    struct.pack_into("<Q", data, 40, len(data))
-    return bytes(data + data[start : start + entry_bytes * count])
+class Patched:
+    """A patched cubin that can still be changed. It is copied once, and never parsed."""
+
+    def __init__(self, cubin: Cubin, patch: bytes) -> None:
+        self._cubin, self._file, at = cubin, io.BytesIO(cubin.data), 0
+        while at < len(patch):
+            offset, size = _PIECE.unpack_from(patch, at)
+            at += _PIECE.size + size
+            self.write(offset, patch[at - size : at])
+        # The section headers move to the end, as the driver takes a file's size from them.
+        (start,) = struct.unpack_from("<Q", cubin.data, _HEADERS_OFFSET)
+        entry_bytes, count = struct.unpack_from("<HH", cubin.data, _HEADER_SIZES)
+        end = -(-self._file.seek(0, io.SEEK_END) // 8) * 8
+        self.write(end, self.read(start, entry_bytes * count))
+        self.write(_HEADERS_OFFSET, struct.pack("<Q", end))
+        self._moved_by: int = end - start
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(nbytes)
+
+    def write(self, offset: int, data: bytes) -> None:
+        self._file.seek(offset)
+        self._file.write(data)
+
+    def place(self, section: str) -> tuple[int, int]:
+        """Its offset and size."""
+        return _PIECE.unpack(self.read(self._header(section) + _SECTION_OFFSET, _PIECE.size))
+
+    def section_data(self, section: str) -> bytes:
+        is_missing = self._cubin.section_index(section) is None
+        return b"" if is_missing else self.read(*self.place(section))
+
+    def shorten(self, section: str, data: bytes) -> None:
+        self.write(self.place(section)[0], data)
+        self.write(self._header(section) + _SECTION_SIZE, struct.pack("<Q", len(data)))
+
+    def finish(self) -> bytes:
+        return self._file.getvalue()
+
+    def _header(self, section: str) -> int:
+        return self._cubin.header_offset(section) + self._moved_by
 
 
 def argument_place(cubin: Cubin, kernel: str, nbytes: int) -> tuple[int, int]:

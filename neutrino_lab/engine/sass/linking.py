@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.ptx.variables import SharedVariable
-from neutrino_lab.engine.sass import elf_editing
+from neutrino_lab.engine.sass.elf_editing import Patched
 from neutrino_lab.errors import InstrumentError
 
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -15,7 +15,6 @@ _GLOBALS, _INITIALISED, _CONSTANTS = ".nv.global", ".nv.global.init", ".nv.const
 _LITERALS = ("$str", "__unnamed_", "_$_")
 #: For each type of relocation: where its bytes lie, their number, and the first bit that they take.
 _RELOCATIONS = {2: (0, 8, 0), 4: (0, 8, 0), 56: (4, 4, 0), 57: (4, 4, 32)}
-_SECTION_SIZE = 32
 
 
 @dataclass(frozen=True)
@@ -41,30 +40,24 @@ def shared_variables(
 
 def link(cubin: Cubin, kernel: str, patch: bytes, addresses: Mapping[str, int]) -> bytes:
     """The spliced cubin, with the relocations of these global variables already resolved."""
-    binary = elf_editing.apply(cubin.data, patch)
-    if not addresses:
-        return binary
-    cubin, data = Cubin(binary), bytearray(binary)
-    for table, section, uses in _uses(cubin, kernel, _variables(cubin)):
-        kept = b"".join(use.entry for use in uses if use.variable not in addresses)
-        start = cubin.section(table)["sh_offset"]
-        data[start : start + len(kept)] = kept
-        struct.pack_into("<Q", data, cubin.header_offset(table) + _SECTION_SIZE, len(kept))
+    binary = Patched(cubin, patch)
+    for table, section, uses in _uses(binary, kernel, _variables(cubin)) if addresses else ():
+        binary.shorten(table, b"".join(use.entry for use in uses if use.variable not in addresses))
         for use in (use for use in uses if use.variable in addresses):
             if use.kind not in _RELOCATIONS:
                 raise InstrumentError(
                     f"Its variable {use.variable} cannot be shared. Build it with PTX."
                 )
             skipped, nbytes, first_bit = _RELOCATIONS[use.kind]
-            at = cubin.section(section)["sh_offset"] + use.offset + skipped
+            at = binary.place(section)[0] + use.offset + skipped
             addend = (
-                int.from_bytes(data[at : at + nbytes], "little")
+                int.from_bytes(binary.read(at, nbytes), "little")
                 if use.addend is None
                 else use.addend
             )
             value = (addresses[use.variable or ""] + addend) >> first_bit
-            data[at : at + nbytes] = (value % (1 << 8 * nbytes)).to_bytes(nbytes, "little")
-    return bytes(data)
+            binary.write(at, (value % (1 << 8 * nbytes)).to_bytes(nbytes, "little"))
+    return binary.finish()
 
 
 def _variables(cubin: Cubin) -> dict[int, tuple[str, str]]:
@@ -82,7 +75,7 @@ def _variables(cubin: Cubin) -> dict[int, tuple[str, str]]:
 
 
 def _uses(
-    cubin: Cubin, kernel: str, symbols: Mapping[int, tuple[str, str]]
+    cubin: Cubin | Patched, kernel: str, symbols: Mapping[int, tuple[str, str]]
 ) -> Iterator[tuple[str, str, list[_Use]]]:
     """Each relocation table that the kernel depends on, with the section that it changes."""
     for section in (".nv.constant4", f".nv.constant2.{kernel}", f".text.{kernel}"):
