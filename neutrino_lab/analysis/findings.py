@@ -103,12 +103,16 @@ def _notable(found: Iterable[Finding]) -> list[Finding]:
 
 
 def _partly_checked(launch: Launch, evidence: Evidence) -> Iterator[tuple[str, str]]:
-    if not evidence.map(CODE) and launch.route != "sass":
+    if not evidence.map(CODE) and launch.code and ".local" in launch.code.assembly:
         yield "arrays in local memory", "run -p overview"
     if execution_checks.idle_sm_share(launch) >= LEAST_IMPACT and evidence.basic_blocks is None:
         yield "small grid", "run -p overview, or -p inst_count"
     if "overview" in evidence.maps and "dmat" not in evidence.maps:
         yield "rare races and bounds", "overview samples the accesses, and -p dmat sees them all"
+    elif "dmat" in evidence.maps and launch.sample > 1:
+        yield "rare races and bounds", "they need every block, so leave out sample"
+    if dropped := sum(launch.map(name).dropped for name in evidence.maps):
+        yield "dropped records", f"what the missing {dropped:,} would have shown is unknown"
     if not launch.info.address_space.allocations and {"dmat", "overview"} & set(evidence.maps):
         yield "bounds", "no allocations are known"
     if launch.route == "cpu":

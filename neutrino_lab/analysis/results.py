@@ -10,7 +10,7 @@ import xarray as xr
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.attributes import sampling_attributes
-from neutrino_lab.trace.overview import sampling
+from neutrino_lab.trace.overview import loss, sampling
 
 By = Literal["site", "line"]
 
@@ -99,5 +99,6 @@ def _caveats(launch: Launch, maps: Sequence[str]) -> Iterator[tuple[str, str]]:
     if any(name.startswith("overview") for name in maps):
         yield "estimated", "Counts are estimated from the random sample that overview takes."
     if dropped := sum(launch.map(name).dropped for name in maps):
-        missing = f"{dropped:,} records were dropped, and are missing here. Raise max_bytes."
-        yield f"{dropped:,} dropped", missing
+        causes = (loss(each.schema, each.dropped) for each in map(launch.map, maps) if each.dropped)
+        missing = f"{dropped:,} records were dropped, and are missing here."
+        yield f"{dropped:,} dropped", " ".join([missing, *causes])

@@ -104,10 +104,10 @@ def losses(launches: Iterable[Launch]) -> list[str]:
     dropped: Counter[MapSchema] = Counter()
     for launch in launches:
         dropped.update({m.schema: m.dropped for m in launch.maps.values() if m.dropped})
-    return [_loss(schema, count) for schema, count in dropped.items()]
+    return [loss(schema, count) for schema, count in dropped.items()]
 
 
-def _loss(schema: MapSchema, dropped: int) -> str:
+def loss(schema: MapSchema, dropped: int) -> str:
     records = counted(dropped, "record", "records")
     if schema.cap is None:
         return (

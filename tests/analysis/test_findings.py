@@ -139,3 +139,29 @@ def test_probes_that_see_part_of_the_work_say_so(run):
     assert "uncoalesced" not in found.attrs["unchecked_kinds"]
     whole = findings(run("strided", 32, reach=32))
     assert not any("Impacts" in note for note in whole.attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    ("options", "topics"),
+    [
+        ({}, []),
+        ({"sample": 2}, ["Rare races and bounds"]),
+        ({"max_bytes": 100_000}, ["Dropped records"]),
+    ],
+)
+def test_records_that_are_missing_leave_something_unchecked(options, topics):
+    source = """__global__ void walk(volatile float* a) {
+        for (int i = 0; i < 1000; i++) a[blockIdx.x * 32 + threadIdx.x] += 1;
+    }"""
+    with lab.profile("dmat", **options) as trace:
+        lab.Kernel(source, backend="cpu")[4, 32](np.zeros(128, np.float32))
+    listed = [text.partition(":")[0] for text in findings(trace[0]).attrs["unchecked"]]
+    assert [topic for topic in listed if topic.startswith(("Rare", "Dropped", "Arrays"))] == topics
+    assert ("Map 'dmat' dropped" in str(findings(trace[0]).attrs["notes"])) == (
+        "max_bytes" in options
+    )
+
+
+def test_local_arrays_are_unchecked_without_overview(run, route):
+    unchecked = findings(run("history<true>", 9, probe="dmat")).attrs["unchecked"]
+    assert ("Arrays in local memory: run -p overview." in unchecked) == (route != "sass")
