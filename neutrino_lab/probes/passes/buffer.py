@@ -17,18 +17,11 @@ class Buffer:
     """The argument is cheap to read again. With `keeps_warp`, one register saves the rest."""
 
     def __init__(
-        self,
-        emit: Builder,
-        warp_size: int,
-        map_count: int,
-        sample: int,
-        *,
-        keeps_warp: bool,
-        whole_warps: bool,
+        self, emit: Builder, warp_size: int, map_count: int, sample: int, *, keeps_warp: bool
     ) -> None:
         self.state = [WARP] if keeps_warp else []
         self._emit = emit
-        self._warp_size, self._padding = warp_size, 0 if whole_warps else warp_size - 1
+        self._warp_size = warp_size
         self._map_count, self._sample = map_count, sample
         self.argument_bytes = _SLABS + 8 * map_count
 
@@ -64,7 +57,7 @@ class Buffer:
 
     def _number(self) -> Value:
         emit, shift = self._emit, self._warp_size.bit_length() - 1
-        threads = emit.add(emit.op("block_threads", Type.U32), self._padding)
+        threads = emit.add(emit.op("block_threads", Type.U32), self._warp_size - 1)
         first = emit.binary("mul", self._run_of_blocks(), emit.binary("shr", threads, shift))
         return emit.add(first, emit.binary("shr", emit.op("thread", Type.U32), shift))
 

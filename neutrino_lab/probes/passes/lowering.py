@@ -69,12 +69,7 @@ class Lowering:
         )
         self.warp_state: set[Reg] = set()
         self._buffer = Buffer(
-            emit,
-            warp_size,
-            len(probe.maps),
-            probe.focus.sample,
-            keeps_warp=keeps_warp,
-            whole_warps=whole_warps,
+            emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=keeps_warp
         )
         self.argument_bytes = self._buffer.argument_bytes
         diverging = {save.map for hook in divergent for save in _saves(hook)}
