@@ -137,6 +137,8 @@ class profile:
                 if attachment:
                     attachment.close(in_a_hurry=error is not None)
         finally:
+            # Freeing a thread runs a callback, which would swallow the interrupt that comes next.
+            del attachment, capture
             _running.release()
             self._shield.lower()
             interrupts.resume()

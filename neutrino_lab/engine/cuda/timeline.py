@@ -17,7 +17,8 @@ class Timeline:
 
     def commit(self) -> None:
         """Now and then, save what is known, if the run is being saved."""
-        if self._capture.ledger.is_due:
+        # Before the first launch, CUDA or CUPTI may be starting, and a flush then ends its timing.
+        if self.tickets and self._capture.ledger.is_due:
             self.update(stop=False)
             self._capture.ledger.commit()
 
