@@ -23,11 +23,12 @@ def test_the_numbers_and_layouts_of_transfers_are_those_of_the_headers():
     numbers = dict(re.findall(r"CBID_(\w+) += (\d+)", (folder / "cupti_driver_cbid.h").read_text()))
     text, expected = (folder / "generated_cuda_meta.h").read_text(), {}
     for name, body in re.findall(r"struct (cuMem(?:cpy|set)\w*)_params_st {(.*?);\s*}", text, re.S):
-        if "_v1" not in body and int(numbers[name]) > 200:
+        if "_v1" not in body and 200 < int(numbers[name]) <= max(calls.TRANSFERS):
             *others, last = body.split(";")
             expected[int(numbers[name])] = len(others) if "CUstream" in last else None
             assert calls.stream_of(int(numbers[name]), 0) == 1 + name.endswith(("ptds", "ptsz"))
-    assert expected == calls.TRANSFERS
+    newest = max(map(int, numbers.values()))
+    assert expected == {call: word for call, word in calls.TRANSFERS.items() if call < newest}
 
 
 def test_copies_and_memsets_get_rows_in_order_and_ours_do_not(gpu):

@@ -32,8 +32,9 @@ SET_FUNCTION_ATTRIBUTE, SET_KERNEL_ATTRIBUTE = 481, 687
 _TRANSFERS_BY_STREAM_WORD = {
     None: (*range(249, 255), 276, 278, 280, 282, *range(284, 289), 290, 292, 305, 318, 320),
     1: (289, 291, 321, 424, 425, 427),
+    2: (839, 840),
     3: (216, 218, 220, 277, 279, 281, 306, 418, 421, 422, 423, 428, 429, 430, 798, 799),
-    4: (283, 293, 419, 420, 778, 779),
+    4: (283, 293, 419, 420, 778, 779, 837, 838),
     5: (222, 224, 226, 319, 426, 431, 432, 433),
     7: (796, 797),
     8: (776, 777),
@@ -41,7 +42,7 @@ _TRANSFERS_BY_STREAM_WORD = {
 TRANSFERS = dict.fromkeys(range(397, 417)) | {
     call: word for word, group in _TRANSFERS_BY_STREAM_WORD.items() for call in group
 }
-_PER_THREAD = {*range(397, 434), 442, 478, 515, 653, 777, 779, 797, 799}
+_PER_THREAD = {*range(397, 434), 442, 478, 515, 653, 777, 779, 797, 799, 838, 840}
 
 _COOPERATIVE_ATTRIBUTE, _CLUSTER_ATTRIBUTE = 2, 4
 #: Attributes that let other launches start early, or signal events.

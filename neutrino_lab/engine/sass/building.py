@@ -10,6 +10,7 @@ from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.sites import SiteFinder
 from neutrino_lab.engine.ptx.variables import SharedVariable
 from neutrino_lab.engine.sass import elf_editing, encoding, lifting, linking
+from neutrino_lab.engine.sass.borrowing import RESERVED_REGISTERS
 from neutrino_lab.engine.sass.disassembly import (
     INSTRUCTION_BYTES,
     Line,
@@ -69,7 +70,8 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
 
     calls_out = any(line.mnemonic.startswith("CALL.ABS") for line in lines)
     are_known = not calls_out or (callees and not cubin.functions(kernels=False))
-    hazards = Hazards(lines, jump_tables, callees if are_known else {""})
+    own = cubin.registers(kernel)
+    hazards = Hazards(lines, jump_tables, callees if are_known else {""}, own - RESERVED_REGISTERS)
     uniform = UniformRegisters(lines, survive_calls=not hazards.has_returning_calls)
     fragments = Fragments(
         skeleton,
@@ -81,7 +83,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     nbytes = fragments.lowering.argument_bytes
     start, offset = elf_editing.argument_place(cubin, kernel, nbytes)
     pieces = Pieces(fragments, cubin.capability, target, is_frugal=uniform.are_scarce)
-    limits = cubin.registers(kernel), target.resident_registers, target.most_registers(polls=polls)
+    limits = own, target.resident_registers, target.most_registers(polls=polls)
     plan, registers = make_plan(lines, hazards, uniform, pieces, limits, start + offset)
     result = Splice(arch, lines, hazards, uniform, plan)
     checked = _check(result, cubin.capability)

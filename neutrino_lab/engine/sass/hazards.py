@@ -43,9 +43,14 @@ class Hazards:
     """Ask what is `free`, `borrow` some of it, and then take the `code`."""
 
     def __init__(
-        self, lines: Sequence[Line], jump_tables: Mapping[int, Sequence[int]], callees: set[str]
+        self,
+        lines: Sequence[Line],
+        jump_tables: Mapping[int, Sequence[int]],
+        callees: set[str],
+        registers: int,
     ) -> None:
-        """`callees` are the functions in other sections that it can call."""
+        """`callees` are the functions in other sections that it can call. It has `registers`."""
+        self._own = (1 << registers) - 1 | PREDICATES | _LOADING
         self._lines, self.has_returning_calls = lines, bool(callees - {_ASSERTION})
         self._call_reads = GENERAL if callees - _SYSTEM_CALLS else _SYSTEM_CALL_READS
         self._edges = liveness.successors(lines, jump_tables)
@@ -73,7 +78,7 @@ class Hazards:
         line, live = self._lines[index], self._live[index]
         live &= ~line.usage.sets if not line.guard else -1
         needed = (live | self._reads(line)) & self._written[index] | line.usage.writes * across
-        return self.free_at_exit(index) & ~needed
+        return self.free_at_exit(index) & ~(needed & self._own)
 
     def free_at_exit(self, index: int) -> int:
         """The same for the lanes that leave at an `EXIT`."""
@@ -144,7 +149,7 @@ class Hazards:
 
     def _rows_at(self, index: int, *, after: bool) -> list[int]:
         state = self._in_flight[index] | self._started[index] * after
-        return [state >> row * _ROW_BITS & _WHOLE_ROW for row in range(BARRIERS + 1)]
+        return [state >> row * _ROW_BITS & self._own for row in range(BARRIERS + 1)]
 
     def _loading(self, rows: Sequence[int]) -> int:
         return liveness.union([row for row in rows if row & _LOADING])
