@@ -21,7 +21,7 @@ from neutrino_lab.engine.collecting import TOO_LARGE
 PROBES = ("block_sched", "gmem_bytes", "dmat")
 #: PyTorch's workloads are shared among this many processes.
 SHARES = 11
-REPEATS, SHORTEST_US = 5, 50
+REPEATS, SHORTEST_US = 3, 50
 _CHECKED = ["workload", "probe", "same", "first_ms", "kernel", "status", "reason", "dropped"]
 Rows = list[dict[str, Any]]
 

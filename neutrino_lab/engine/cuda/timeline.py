@@ -17,7 +17,7 @@ class Timeline:
 
     def commit(self) -> None:
         """Now and then, save what is known, if the run is being saved."""
-        # Before the first launch, CUDA or CUPTI may be starting, and a flush then ends its timing.
+        # Before the first launch there is nothing to time, and CUDA or CUPTI may still be starting.
         if self.tickets and self._capture.ledger.is_due:
             self.update(stop=False)
             self._capture.ledger.commit()
