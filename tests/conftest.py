@@ -1,8 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from neutrino_lab.engine import profiling
+
+
+def pytest_configure():
+    # A shell's background jobs start with interrupts ignored, and so would their children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):

@@ -9,8 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from triton.backends.compiler import GPUTarget
 
 import neutrino_lab as lab
+from benchmarks import triton_baseline
 from neutrino_lab.engine.amd.listing import Listing
 from neutrino_lab.engine.amd.toolchain import installed
 from neutrino_lab.probes.layout import BufferPlan
@@ -26,33 +28,11 @@ from tests.amd.memory import Memory
 ARCHS = ("gfx90a", "gfx942")
 TICK_NS, FIRST_TICK, FIRST_CYCLE = 10, 1 << 40, (1 << 32) - 300
 KERNELS = Path(__file__).with_name("kernels.hip")
-#: Each kernel's parameters, constants and options, as `workloads` launches it.
-BASELINES = {
-    "add": (["*fp32"] * 3 + ["i32"], [1024], {"num_warps": 4}),
-    "softmax": (["*fp32"] * 2 + ["i32"], [4096], {"num_warps": 8}),
-    "matmul": (["*fp16"] * 3 + ["i32"] * 3, [128, 128, 64], {"num_warps": 8, "num_stages": 3}),
-    "attention": (["*fp16"] * 4 + ["i32"], [64, 128, 64], {"num_warps": 4, "num_stages": 3}),
-}
 
 
 @cache
 def triton_assembly(name, arch, *, buffers):
-    """Triton uses buffer instructions for tensors that it knows to be under 2 GiB."""
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    from benchmarks import triton_baseline
-
-    function, (types, constants, options) = getattr(triton_baseline, name), BASELINES[name]
-    signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
-    hints = {
-        (index,): [["tt.divisibility", 16]] + [["tt.pointer_range", 32]] * (buffers and "*" in kind)
-        for index, kind in enumerate(types)
-    }
-    constants = dict(zip(function.arg_names[len(types) :], constants, strict=True))
-    source = ASTSource(function, signature, constants, hints)
-    return triton.compile(source, target=GPUTarget("hip", arch, 64), options=options).asm["amdgcn"]
+    return triton_baseline.compiled(name, GPUTarget("hip", arch, 64), buffers=buffers).asm["amdgcn"]
 
 
 @cache

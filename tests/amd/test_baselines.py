@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import neutrino_lab as lab
+from benchmarks.triton_baseline import BASELINES
 from tests.amd.audit import audit
 from tests.amd.code_object import CodeObject
-from tests.amd.support import BASELINES, original_of, run, triton_assembly
+from tests.amd.support import original_of, run, triton_assembly
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
