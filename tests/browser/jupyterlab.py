@@ -107,10 +107,13 @@ class Notebook:
         """Run cells one by one, whether or not they fail."""
         self.page.evaluate("() => jupyterapp.restored")
         self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.ready")
+        # In one step, so that a late event from an earlier click cannot select another cell.
+        run = """async (index) => {
+            jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+            await jupyterapp.commands.execute("notebook:run-cell");
+        }"""
         for index in indices:
-            select = "(i) => { jupyterapp.shell.currentWidget.content.activeCellIndex = i; }"
-            self.page.evaluate(select, index)
-            self.command("notebook:run-cell")
+            self.page.evaluate(run, index)
 
     def evaluate(self, code: str) -> str:
         """The value of an expression in the notebook's kernel, as text."""
