@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import nbformat
 import pytest
@@ -112,6 +112,10 @@ def jupyterlab(command, repository, environment):
             yield info["url"], info["token"]
         finally:
             server.terminate()
+            # A server that is still starting can fail to stop.
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(10)
+            server.kill()
 
 
 def test_binders_files_build_an_environment_that_opens_the_first_notebook(tmp_path):
