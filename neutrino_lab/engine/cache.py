@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import tempfile
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -14,8 +15,11 @@ from platformdirs import user_cache_path
 T = TypeVar("T")
 
 _DISK_BYTES = 1 << 30
+#: Each of these folders keeps its own share of the room, so that a write lists few files.
+_SHELVES = 64
 _MEMORY_ENTRIES = 512
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_GENERATOR = ("ptx_syntax", "probes", "engine", "engine/ptx", "engine/sass")
 _recent: dict[str, Any] = {}
 _lock = threading.Lock()
 
@@ -29,15 +33,10 @@ def cached(
     """A cache folder that is damaged, full or read-only only costs time."""
     key = hashlib.sha256(repr((_generator_digest(), inputs)).encode()).hexdigest()
     value: T | None = _recent.pop(key, None)
+    if value is None and (data := _read(_path(key))) is not None:
+        value = decode(data)
     if value is None:
-        with contextlib.suppress(OSError), _disk() as disk:
-            entry = disk.get(key) or b""
-            checksum, data = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-            value = decode(data) if hashlib.sha256(data).digest() == checksum else None
-    if value is None:
-        data = encode(value := make())
-        with contextlib.suppress(OSError), _disk() as disk:
-            disk[key] = hashlib.sha256(data).digest() + data
+        _write(_path(key), encode(value := make()))
     with _lock:
         _recent[key] = value
         if len(_recent) > _MEMORY_ENTRIES:
@@ -49,20 +48,48 @@ def cached(
 def _generator_digest() -> str:
     """Any change to the code generator retires what it cached."""
     package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for pattern in (
-        "ptx_syntax/*.py",
-        "probes/**/*.py",
-        "engine/*.py",
-        "engine/ptx/*.py",
-        "engine/sass/*.py",
-    ):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
+    for top in _GENERATOR:
+        for folder, inner, names in os.walk(package / top):
+            inner[:] = sorted(set(inner) - {"__pycache__"}) if top == "probes" else []
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
 
 
-def _disk() -> Any:
-    from cuda.core.utils import FileStreamProgramCache
-
+def _path(key: str) -> Path:
     folder = os.environ.get("NEUTRINO_CACHE") or user_cache_path("neutrino_lab")
-    return FileStreamProgramCache(Path(folder), max_size_bytes=_DISK_BYTES)
+    return Path(folder, "kernels", str(int(key, 16) % _SHELVES), key)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        entry = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    checksum, data = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    return data if hashlib.sha256(data).digest() == checksum else None
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Other processes may read or write the same entry meanwhile."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_room(path.parent, len(data))
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        with open(descriptor, "wb") as file:
+            file.write(hashlib.sha256(data).digest() + data)
+        os.replace(draft, path)
+
+
+def _make_room(shelf: Path, nbytes: int) -> None:
+    """What was used longest ago goes first, as does a draft that was never finished."""
+    files = []
+    for entry in os.scandir(shelf):
+        with contextlib.suppress(FileNotFoundError):
+            files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, size, path in sorted(files, reverse=True):
+        if (nbytes := nbytes + size) > _DISK_BYTES // _SHELVES:
+            Path(path).unlink(missing_ok=True)

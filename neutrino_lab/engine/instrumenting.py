@@ -5,7 +5,7 @@ import math
 import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, cast
 
 from neutrino_lab.engine.amd import building as amd
@@ -237,18 +237,23 @@ def _capability(arch: str) -> int:
 
 
 def _encode(built: Instrumented) -> bytes:
-    fields = asdict(built) | {"binary": None, "patch": None}
-    return json.dumps(fields).encode() + b"\n" + built.binary + built.patch
+    text = json.dumps(built, default=_plain)
+    return text.encode() + b"\n" + built.binary + built.patch
+
+
+def _plain(value: Any) -> dict[str, Any] | None:
+    """What `asdict` gives, without its deep copy. Bytes are left out."""
+    if isinstance(value, bytes):
+        return None
+    return {each.name: getattr(value, each.name) for each in fields(value)}
 
 
 def _decode(data: bytes) -> Instrumented:
     text, _, payload = data.partition(b"\n")
-    fields: dict[str, Any] = json.loads(text)
-    fields["binary"], fields["patch"] = (
-        (b"", payload) if fields["route"] == "sass" else (payload, b"")
-    )
-    fields["sites"] = tuple(Site(**site) for site in fields["sites"])
-    fields["layouts"] = tuple(map(MapLayout.from_dict, fields["layouts"]))
-    fields["variables"] = tuple(SharedVariable(**each) for each in fields["variables"])
-    fields |= {name: tuple(fields[name]) for name in ("omissions", "files", "regions")}
-    return Instrumented(**fields)
+    given: dict[str, Any] = json.loads(text)
+    given["binary"], given["patch"] = (b"", payload) if given["route"] == "sass" else (payload, b"")
+    given["sites"] = tuple(Site(**site) for site in given["sites"])
+    given["layouts"] = tuple(map(MapLayout.from_dict, given["layouts"]))
+    given["variables"] = tuple(SharedVariable(**each) for each in given["variables"])
+    given |= {name: tuple(given[name]) for name in ("omissions", "files", "regions")}
+    return Instrumented(**given)
