@@ -1,21 +1,16 @@
 """Read a cubin: its kernels, the PTX that it may carry, and its line tables."""
 
-import io
 import struct
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.construct import ConstructError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.relocation import RelocationSection
 from numpy.typing import NDArray
 
 from neutrino_lab.engine import line_table
+from neutrino_lab.engine.sections import Section, Sections
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes.focus import Frames
 
@@ -27,9 +22,9 @@ _INSTRUCTION_BYTES = 16
 _FRAME_SIZE, PARAMETER, REGISTER_COUNT, _LARGE_PARAMETER = 0x11, 0x17, 0x2F, 0x45
 _EXTERNALS = 0x0F
 SIZED_FORMAT = 4
-_PARSER_ERRORS = (ELFError, DWARFError, ConstructError, struct.error, zlib.error)
-_BAD_VALUES = (ValueError, TypeError, ArithmeticError, LookupError, AssertionError, MemoryError)
-_DAMAGE = (*_PARSER_ERRORS, *_BAD_VALUES)
+_DAMAGE = (struct.error, ValueError, ArithmeticError, LookupError)
+#: The tables of relocations, by the prefixes of their names: offset, type, symbol and any addend.
+RELOCATIONS = {".rela": struct.Struct("<QIIq"), ".rel": struct.Struct("<QII")}
 
 
 def size_from_header(header: bytes) -> int | None:
@@ -73,17 +68,14 @@ class Cubin:
         size = size_from_header(data[:HEADER_BYTES])
         if size is None or size > len(data):
             raise ValueError("no whole CUDA ELF file")
-        self._elf = ELFFile(io.BytesIO(data))
-        sections = list(self._elf.iter_sections())
-        names = [section.name for section in sections]
-        self._sections = dict(zip(names, sections, strict=True))
-        self._indices = {name: index for index, name in enumerate(names)}
+        self._sections = Sections(data)
+        self._indices = self._sections.indices
         self._line_tables: dict[str, dict[int | None, list[line_table.Row]]] = {}
 
     @property
     def capability(self) -> int:
         """Such as 90. It moved one byte up when the ABI version went to 8."""
-        flags = int(self._elf["e_flags"])
+        flags = int.from_bytes(self.data[48:52], "little")
         return (flags >> 8 if self.data[8] >= 8 else flags) & 0xFF
 
     @cached_property
@@ -94,27 +86,27 @@ class Cubin:
 
     def functions(self, *, kernels: bool) -> list[str]:
         """A debug build keeps device functions apart. Only kernels have a bank of parameters."""
-        names = (key.removeprefix(".text.") for key in self._sections if key[:6] == ".text.")
-        return [each for each in names if (f".nv.constant0.{each}" in self._sections) == kernels]
+        names = (key.removeprefix(".text.") for key in self._indices if key[:6] == ".text.")
+        return [each for each in names if (f".nv.constant0.{each}" in self._indices) == kernels]
 
-    def section(self, name: str) -> Any:
+    def section(self, name: str) -> Section:
         return self._sections[name]
 
     def section_index(self, name: str) -> int | None:
         return self._indices.get(name)
 
     def header_offset(self, section: str) -> int:
-        return int(self._elf["e_shoff"] + self._indices[section] * self._elf["e_shentsize"])
+        return self._sections.header_offset(section)
 
     def has_function(self, name: str) -> bool:
-        return f".text.{name}" in self._sections
+        return f".text.{name}" in self._indices
 
     @_reporting_damage()
     def callees(self, name: str) -> set[str]:
         """The functions that it calls in other modules."""
         lists = (value for key, value in self.attributes(f".nv.info.{name}") if key == _EXTERNALS)
         symbols = (index for each in lists for (index,) in struct.iter_unpack("<I", each))
-        return {self._sections[".symtab"].get_symbol(index).name for index in symbols}
+        return set(map(self._sections.symbol_name, symbols))
 
     def registers(self, name: str) -> int:
         return self._function_attribute(name, REGISTER_COUNT)
@@ -179,21 +171,24 @@ class Cubin:
 
     @_reporting_damage()
     def section_data(self, section: str) -> bytes:
-        return bytes(self._sections[section].data()) if section in self._sections else b""
+        return self._sections.data(section)
 
     def symbol_index(self, name: str) -> int | None:
-        section = self._sections.get(f".text.{name}")
-        return section["sh_info"] & 0xFFFFFF if section else None
+        return self.section(f".text.{name}").info & 0xFFFFFF if self.has_function(name) else None
 
     @_reporting_damage()
     def _function_attribute(self, name: str, wanted: int) -> int:
-        symbol = self.symbol_index(name)
-        pairs = (
-            struct.unpack("<II", value)
-            for each, value in self.attributes(".nv.info")
-            if each == wanted
-        )
-        return next((int(value) for index, value in pairs if index == symbol), 0)
+        return self._function_attributes.get((wanted, self.symbol_index(name)), 0)
+
+    @cached_property
+    def _function_attributes(self) -> dict[tuple[int, int | None], int]:
+        """By their keys and symbols."""
+        found: dict[tuple[int, int | None], int] = {}
+        for key, value in self.attributes(".nv.info"):
+            if key in (REGISTER_COUNT, _FRAME_SIZE):
+                symbol, number = struct.unpack("<II", value)
+                found.setdefault((key, symbol), number)
+        return found
 
     def attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
         return ((key, value) for _, key, value in attribute_records(self.section_data(section)))
@@ -211,11 +206,9 @@ class Cubin:
 
     def _owners(self, section: str) -> list[int]:
         """Each function has a sequence of lines, and the relocations say whose each one is."""
-        tables = (self._sections.get(prefix + section) for prefix in (".rela", ".rel"))
         relocations = (
-            (relocation["r_offset"], relocation["r_info_sym"])
-            for table in tables
-            if isinstance(table, RelocationSection)
-            for relocation in table.iter_relocations()
+            relocation
+            for prefix, layout in RELOCATIONS.items()
+            for relocation in layout.iter_unpack(self.section_data(prefix + section))
         )
-        return [symbol for _, symbol in sorted(relocations)]
+        return [symbol for _, _, symbol, *_ in sorted(relocations)]

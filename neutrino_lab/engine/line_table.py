@@ -1,17 +1,11 @@
-"""Read a cubin's DWARF line programs, with NVIDIA's extension for inlined calls.
+"""Read a cubin's DWARF line programs, with NVIDIA's extension for inlined calls."""
 
-pyelftools reads their headers. Its interpreter skips that extension, and is ten times slower.
-"""
-
-import io
 import itertools
 import os
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
-
-from elftools.dwarf.structs import DWARFStructs
 
 from neutrino_lab.probes.focus import Frames
 
@@ -25,24 +19,33 @@ class Row:
     frames: Frames
 
 
+class _Header:
+    """As in versions 2 and 3 of DWARF, which ptxas writes."""
+
+    def __init__(self, data: bytes) -> None:
+        self.step, self.line_base, self.line_range, self.base = struct.unpack_from("<BxbBB", data)
+        rest = iter(data[5:])
+        self.operand_counts = bytes(itertools.islice(rest, self.base - 1))
+        folders = ["", *iter(lambda: _string(rest), "")]
+        self.files: dict[int, str] = {}
+        for number, name in enumerate(iter(lambda: _string(rest), ""), 1):
+            folder, _time, _size = (_number(rest) for _ in range(3))
+            self.files[number] = str(PurePosixPath(folders[folder], name))
+
+
 def sequences(data: bytes) -> Iterator[list[Row]]:
     """The rows of each function."""
-    structs: Any = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
-    stream, start = io.BytesIO(data), 0
+    start = 0
     while start < len(data):
-        stream.seek(start)
-        header = structs.Dwarf_lineprog_header.parse_stream(stream)
-        end = start + 4 + header.unit_length
+        nbytes, header_bytes = struct.unpack_from("<I2xI", data, start)
         # NVIDIA appends a field to the header, so the program starts where the header says.
-        yield from _run(header, iter(data[start + 10 + header.header_length : end]))
+        program, end = start + 10 + header_bytes, start + 4 + nbytes
+        yield from _run(_Header(data[start + 10 : program]), iter(data[program:end]))
         start = end
 
 
-def _run(header: Any, program: Iterator[int]) -> Iterator[list[Row]]:
-    folders = [b"", *header.include_directory]
-    names = ((folders[each.dir_index], each.name) for each in header.file_entry)
-    files = {n: str(PurePosixPath(*map(os.fsdecode, name))) for n, name in enumerate(names, 1)}
-    base, step = header.opcode_base, header.minimum_instruction_length
+def _run(header: _Header, program: Iterator[int]) -> Iterator[list[Row]]:
+    base, step, files = header.base, header.step, header.files
     rows: list[Row] = []
     address, file, line, caller = 0, 1, 1, 0
     for opcode in program:
@@ -72,8 +75,12 @@ def _run(header: Any, program: Iterator[int]) -> Iterator[list[Row]]:
         elif opcode == _FIXED_ADVANCE_PC:
             address += next(program, 0) | next(program, 0) << 8
         else:
-            for _ in range(header.standard_opcode_lengths[opcode - 1]):
+            for _ in range(header.operand_counts[opcode - 1]):
                 _number(program)
+
+
+def _string(data: Iterator[int]) -> str:
+    return os.fsdecode(bytes(itertools.takewhile(bool, data)))
 
 
 def _number(data: Iterator[int], *, signed: bool = False) -> int:

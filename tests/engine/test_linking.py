@@ -1,6 +1,9 @@
 """A linked cubin, as an ELF parser reads it."""
 
+import io
 import struct
+
+from elftools.elf.elffile import ELFFile
 
 from neutrino_lab.engine.cubin import Cubin, size_from_header
 from neutrino_lab.engine.ptx import assembler
@@ -17,7 +20,8 @@ ADDRESS = 0x7F12_3456_7800
 
 
 def relocated(cubin):
-    symbols, table = cubin.section(".symtab"), cubin.section(".rela.nv.constant4")
+    elf = ELFFile(io.BytesIO(cubin.data))
+    symbols, table = map(elf.get_section_by_name, (".symtab", ".rela.nv.constant4"))
     return {
         symbols.get_symbol(each["r_info_sym"]).name: each["r_offset"]
         for each in table.iter_relocations()

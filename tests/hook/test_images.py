@@ -29,6 +29,6 @@ def test_a_module_that_differs_in_one_byte_is_another(monkeypatch, changed):
 
     first = find()
     assert find() is first
-    at = first.machine_code.section(".text.idle")["sh_offset"] + changed
+    at = first.machine_code.section(".text.idle").offset + changed
     loaded[at] = binary[at] ^ 1
     assert find().machine_code.data == loaded.raw[: len(binary)] != binary

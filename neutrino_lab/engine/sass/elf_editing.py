@@ -41,7 +41,7 @@ class Patch:
         self._pieces += [_PIECE.pack(offset, len(data)), data]
 
     def write_in(self, section: str, offset: int, data: bytes) -> None:
-        self.write(self._cubin.section(section)["sh_offset"] + offset, data)
+        self.write(self._cubin.section(section).offset + offset, data)
 
     def replace(self, section: str, data: bytes) -> None:
         start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
@@ -136,7 +136,7 @@ def describe(
     patch, symbol, text = Patch(cubin), cubin.symbol_index(kernel) or 0, f".text.{kernel}"
     patch.replace(text, code)
     patch.write_in(".symtab", symbol * _SYMBOL_BYTES + 16, struct.pack("<Q", len(code)))
-    if cubin.section(text)["sh_info"] >> 24:
+    if cubin.section(text).info >> 24:
         patch.write(cubin.header_offset(text) + _SECTION_INFO + 3, bytes([registers]))
     sections = _symbol_sections(cubin)
     for at, key, value in cubins.attribute_records(cubin.section_data(".nv.info")):

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from neutrino_lab.engine.cubin import Cubin
+from neutrino_lab.engine.cubin import RELOCATIONS, Cubin
 from neutrino_lab.engine.ptx.variables import SharedVariable
 from neutrino_lab.engine.sass.elf_editing import Patched
 from neutrino_lab.errors import InstrumentError
@@ -14,7 +14,7 @@ _GLOBALS, _INITIALISED, _CONSTANTS = ".nv.global", ".nv.global.init", ".nv.const
 #: The compiler's strings, which nothing can change.
 _LITERALS = ("$str", "__unnamed_", "_$_")
 #: For each type of relocation: where its bytes lie, their number, and the first bit that they take.
-_RELOCATIONS = {2: (0, 8, 0), 4: (0, 8, 0), 56: (4, 4, 0), 57: (4, 4, 32)}
+_TYPES = {2: (0, 8, 0), 4: (0, 8, 0), 56: (4, 4, 0), 57: (4, 4, 32)}
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ def link(cubin: Cubin, kernel: str, patch: bytes, addresses: Mapping[str, int]) 
     for table, section, uses in _uses(binary, kernel, _variables(cubin)) if addresses else ():
         binary.shorten(table, b"".join(use.entry for use in uses if use.variable not in addresses))
         for use in (use for use in uses if use.variable in addresses):
-            if use.kind not in _RELOCATIONS:
+            if use.kind not in _TYPES:
                 raise InstrumentError(
                     f"Its variable {use.variable} cannot be shared. Build it with PTX."
                 )
-            skipped, nbytes, first_bit = _RELOCATIONS[use.kind]
+            skipped, nbytes, first_bit = _TYPES[use.kind]
             at = binary.place(section)[0] + use.offset + skipped
             addend = (
                 int.from_bytes(binary.read(at, nbytes), "little")
@@ -79,7 +79,7 @@ def _uses(
 ) -> Iterator[tuple[str, str, list[_Use]]]:
     """Each relocation table that the kernel depends on, with the section that it changes."""
     for section in (".nv.constant4", f".nv.constant2.{kernel}", f".text.{kernel}"):
-        for prefix, layout in ((".rela", struct.Struct("<QIIq")), (".rel", struct.Struct("<QII"))):
+        for prefix, layout in RELOCATIONS.items():
             uses = []
             for offset, kind, symbol, *addend in layout.iter_unpack(
                 cubin.section_data(prefix + section)
