@@ -170,10 +170,9 @@ def _cached(
 def _through_ptx(
     image: Image, kernel: str, probe: Probe, target: Target, sources: SourceMap
 ) -> Instrumented:
-    job = Build(image, excerpt(image.module, _check_kernel(image, kernel)), probe, target)
-    # This comes first, so that it is the assembler that reports faulty PTX.
-    own = job.original.registers(kernel)
-    rewritten, cubin = job.run(sources)
+    with Build(image, excerpt(image.module, _check_kernel(image, kernel)), probe, target) as job:
+        rewritten, cubin = job.run(sources)
+        own = job.original.registers(kernel)
     assembly, registers = rewritten.edits.apply(keep_lines=False), cubin.registers(kernel)
     details = _details(rewritten, sources)
     return Instrumented(kernel, "ptx", cubin.data, assembly, registers, registers - own, **details)

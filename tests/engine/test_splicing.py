@@ -204,7 +204,7 @@ def test_machine_code_is_spliced_where_the_ptx_route_refuses(monkeypatch):
         raise lab.InstrumentError("ptxas crashed.")
 
     code = cubin(source="__global__ void k(int* p) { p[1] = 41; }", keeps_ptx=True)
-    monkeypatch.setattr("neutrino_lab.engine.ptx.building.assemble", crash)
+    monkeypatch.setattr("neutrino_lab.engine.ptx.building.Assembly", crash)
     assert lab.instrument(code, "block_sched").route == "sass"
     with pytest.raises(lab.InstrumentError, match="ptxas crashed"):
         lab.instrument(code, "block_sched", route="ptx")

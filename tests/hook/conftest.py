@@ -4,7 +4,7 @@ from neutrino_lab.engine import cache, interrupts
 from neutrino_lab.engine.cuda import attachment, cupti
 from neutrino_lab.engine.cuda import driver as drivers
 from neutrino_lab.engine.cuda.graphs import watching
-from neutrino_lab.engine.ptx import assembler, building
+from neutrino_lab.engine.ptx import assembler
 from tests.gpu import support
 from tests.hook.fake_cupti import FakeCupti
 from tests.hook.fake_driver import PTX_OF, FakeDriver
@@ -15,16 +15,15 @@ def gpu(monkeypatch, tmp_path):
     """The real hook over a fake driver and CUPTI. No test may end in a call that would hang."""
     fake = FakeDriver(FakeCupti())
     connected, loaded = drivers.Driver(fake, fake.library), cupti.Cupti(fake.cupti)
-    assemble, loaded.checkpoints = assembler.assemble, lambda: fake
+    result, loaded.checkpoints = assembler.Assembly.result, lambda: fake
 
-    def assemble_and_remember(ptx, *args):
-        PTX_OF[binary := assemble(ptx, *args)] = ptx
+    def remembered_result(assembly):
+        PTX_OF[binary := result(assembly)] = assembly.ptx
         return binary
 
     monkeypatch.setattr(drivers, "connect", lambda: connected)
     monkeypatch.setattr(cupti, "load", lambda: loaded)
-    monkeypatch.setattr(assembler, "assemble", assemble_and_remember)
-    monkeypatch.setattr(building, "assemble", assemble_and_remember)
+    monkeypatch.setattr(assembler.Assembly, "result", remembered_result)
     monkeypatch.setattr(attachment, "_leftovers", [])
     monkeypatch.setattr(watching, "_graphs", {})
     monkeypatch.setattr(cache, "_recent", {})

@@ -145,8 +145,8 @@ def test_only_the_launched_kernel_of_a_module_is_instrumented(gpu):
 def test_instrumented_kernels_come_from_memory_then_from_disk(
     gpu, increment, monkeypatch, tmp_path
 ):
-    values, calls, assemble = zeros(32), [], building.assemble
-    monkeypatch.setattr(building, "assemble", lambda *args: calls.append(1) or assemble(*args))
+    values, calls, run = zeros(32), [], building.Build.run
+    monkeypatch.setattr(building.Build, "run", lambda *args: calls.append(1) or run(*args))
     for forget in (False, False, True):
         cache._recent.clear() if forget else None
         probed(launch, increment, 1, 32, values)
@@ -227,13 +227,13 @@ def test_a_busy_gpu_is_never_waited_for(gpu, increment):
 
 
 def test_an_interrupt_inside_the_hook_stops_the_cell_after_that_launch(gpu, increment, monkeypatch):
-    values, assemble = zeros(32), building.assemble
+    values, start = zeros(32), building.Assembly
 
     def interrupted(*args):
         ctypes.CDLL(None)["raise"](signal.SIGINT)
-        return assemble(*args)
+        return start(*args)
 
-    monkeypatch.setattr(building, "assemble", interrupted)
+    monkeypatch.setattr(building, "Assembly", interrupted)
     with pytest.raises(KeyboardInterrupt), lab.profile("dmat") as trace:  # noqa: PT012
         for _ in range(5):
             launch(increment, 1, 32, values)

@@ -1,15 +1,17 @@
 """Assemble a probed kernel that rounds as the original does and fits where the original fits."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.image import Image
-from neutrino_lab.engine.ptx.assembler import Assembler, architecture, assemble
+from neutrino_lab.engine.ptx.assembler import Assembler, Assembly, architecture
 from neutrino_lab.engine.ptx.edits import Edits
 from neutrino_lab.engine.ptx.rewriting import Excerpt, Rewritten, rewrite
 from neutrino_lab.engine.ptx.rounding import rounds_alike
 from neutrino_lab.engine.source_map import SourceMap
+from neutrino_lab.engine.tools import spare_cores
 from neutrino_lab.errors import InstrumentError
 from neutrino_lab.probes import Probe
 from neutrino_lab.probes.ir import Save
@@ -47,8 +49,11 @@ class Target:
         )
 
 
-class Build:
+class Build(ExitStack):
+    """Closing it stops the assemblers whose results were not needed."""
+
     def __init__(self, image: Image, code: Excerpt, probe: Probe, target: Target) -> None:
+        super().__init__()
         self._image, self._code, self._probe, self._target = image, code, probe, target
         self._arch = architecture(code.module.target, target.capability)
 
@@ -59,13 +64,7 @@ class Build:
     def run(self, sources: SourceMap) -> tuple[Rewritten, Cubin]:
         """A cubin does not say whether it was built with fusion, so both ways are tried."""
         functions = [function.name for function in self._code.reach.functions]
-        rewritten = rewrite(
-            self._code,
-            self._probe,
-            sources,
-            self._target.capability,
-            whole_warps=self._target.whole_warps,
-        )
+        rewritten = self._rewrite(sources)
         lines = rewritten.contractible_lines
         if not lines:
             return rewritten, self._fit(rewritten, ())
@@ -78,12 +77,29 @@ class Build:
             "results. Write fma explicitly, or compile with fusion off."
         )
 
+    def _rewrite(self, sources: SourceMap) -> Rewritten:
+        """An original that has to be assembled is under way meanwhile."""
+        target = self._target
+        if not self._image.machine_code:
+            _ = self._assembly_with_lines
+        try:
+            return rewrite(
+                self._code, self._probe, sources, target.capability, whole_warps=target.whole_warps
+            )
+        finally:
+            # Even after an error, so that it is the assembler that reports faulty PTX.
+            _ = self.original
+
     @cached_property
     def _with_lines(self) -> Cubin:
         original = self._image.machine_code
         if original and self._image.is_from_machine_code:
             return original
-        return self._assemble(self._code.edits(), ("-lineinfo",))
+        return Cubin(self._assembly_with_lines.result())
+
+    @cached_property
+    def _assembly_with_lines(self) -> Assembly:
+        return self._start(self._code.edits(), ("-lineinfo",))
 
     def _fit(self, rewritten: Rewritten, options: tuple[str, ...]) -> Cubin:
         kernel, target, edits = self._code.kernel, self._target, rewritten.edits
@@ -93,7 +109,7 @@ class Build:
         if any(each.opcode == "setmaxnreg" for each in instructions):
             # Its warps trade registers in fixed amounts, and would hang if the total changed.
             registers = self.original.registers(kernel.name)
-            probed = self._assemble(edits, options, registers)
+            probed = Cubin(self._start(edits, options, registers).result())
             if probed.registers(kernel.name) != registers:
                 raise InstrumentError(
                     "It uses setmaxnreg, and the probe would change its count of registers. "
@@ -107,22 +123,26 @@ class Build:
         frugal = self.original.registers(kernel.name) + _LIGHT_PROBE_REGISTERS
         if _is_light(self._probe) and _FEWEST_REGISTERS <= frugal < target.resident_registers:
             limits[frugal] = 0
-        for registers, spill in sorted(limits.items()):
-            probed = self._assemble(edits, options, registers)
+        started = (
+            (self._start(edits, options, registers), spill)
+            for registers, spill in sorted(limits.items())
+        )
+        for assembly, spill in list(started) if spare_cores() else started:
+            probed = Cubin(assembly.result())
             if probed.stack_bytes(kernel.name) <= self.original.stack_bytes(kernel.name) + spill:
                 break
         return probed
 
-    def _assemble(
+    def _start(
         self, edits: Edits, options: tuple[str, ...], registers: int = MOST_REGISTERS
-    ) -> Cubin:
+    ) -> Assembly:
         kernel = self._code.kernel
         if registers < MOST_REGISTERS and "maxnreg" not in kernel.directives:
             assert kernel.body_start
             edits = edits.copy()
             edits.insert(kernel.body_start - 1, [f".maxnreg {registers}"])
         ptx = edits.apply(keep_lines=True)
-        return Cubin(assemble(ptx, self._arch, self._target.assemblers, options))
+        return self.enter_context(Assembly(ptx, self._arch, self._target.assemblers, options))
 
 
 def _is_light(probe: Probe) -> bool:
