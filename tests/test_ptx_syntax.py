@@ -7,6 +7,7 @@ import pytest
 from neutrino_lab.errors import PtxSyntaxError
 from neutrino_lab.ptx_syntax import Address, Group, Immediate, Label, Location, Variable, parse
 from neutrino_lab.ptx_syntax.flow import FlowGraph, components
+from neutrino_lab.ptx_syntax.locations import located_lines
 from tests.cpu.support import compile_cuda, compile_triton
 
 HEADER = ".version 8.4\n.target sm_80\n.address_size 64\n"
@@ -198,3 +199,23 @@ def test_all_of_an_inline_asm_is_on_the_line_where_it_starts():
         .loc 1 20 1
         ret; }""")
     assert [each.location.line for each in module.functions["k"].instructions] == [7, 7, 20]
+
+
+def test_located_lines_agree_with_the_parsed_instructions():
+    source = """__device__ __noinline__ float twice(float x) { return 2 * x; }
+        __device__ float inlined(float* x) { return twice(x[1]); }
+        __global__ void k(float* x) { *x = inlined(x); asm("{ .reg .b32 a;\\nmov.b32 a, 1; }"); }"""
+    module = parse(compile_cuda(source, "--generate-line-info"))
+    for function in module.functions.values():
+        found = {n: at for lines, at in located_lines(module.text, function) for n in lines}
+        assert found
+        assert all(found.get(each.line) == each.location for each in function.instructions)
+
+
+def test_faulty_parameters_are_reported_when_they_are_read():
+    module = parse(f"{HEADER}.entry good(.param .u32 a /* ) */) {{ }}\n.entry bad(.param) {{ }}")
+    assert [each.name.text for each in module.functions["good"].params] == ["a"]
+    with pytest.raises(PtxSyntaxError, match=r"PTX line 5: expected a name, but found '\)'"):
+        _ = module.functions["bad"].params
+    with pytest.raises(PtxSyntaxError, match=r"PTX line 4: this '\(' is never closed"):
+        parse(f"{HEADER}.entry k(.param .u32 a {{ ret; }}")

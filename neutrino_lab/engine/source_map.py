@@ -1,7 +1,6 @@
 """Where each instruction of a kernel's PTX came from."""
 
 import contextlib
-import glob
 import linecache
 import os
 import re
@@ -12,6 +11,7 @@ from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.markers import Span, find_spans
 from neutrino_lab.probes.focus import Frames
 from neutrino_lab.ptx_syntax import Instruction, Location, Module, parse
+from neutrino_lab.ptx_syntax.locations import located_lines
 
 #: Code that users call, and whose lines they do not want to be shown.
 _LIBRARY = re.compile(r"/triton/language/|/(nvidia|cuda[^/]*)/(.*/)?include/|__nv_nvrtc_builtin")
@@ -65,10 +65,16 @@ class SourceMap:
         if not (cubin and self._image.is_from_machine_code):
             return None
         if text := _tritons_ptx(self._kernel, cubin.data):
-            module = parse(text)
-            instructions = (each for f in module.functions.values() for each in f.instructions)
-            return {each.line: _frames(module, each.location) for each in instructions}
+            return _frames_by_line(parse(text))
         return cubin.source_frames(self._kernel)
+
+
+def _frames_by_line(module: Module) -> dict[int, Frames]:
+    found: dict[int, Frames] = {}
+    for function in module.functions.values():
+        for lines, location in located_lines(module.text, function):
+            found |= dict.fromkeys(lines, _frames(module, location))
+    return found
 
 
 def _frames(module: Module, location: Location | None) -> Frames:
@@ -87,8 +93,12 @@ def _tritons_ptx(kernel: str, binary: bytes) -> str | None:
     """The text that Triton's cache keeps beside this very cubin."""
     home = Path(os.environ.get("TRITON_HOME", "~")).expanduser()
     folder = Path(os.environ.get("TRITON_CACHE_DIR") or home / ".triton" / "cache")
-    for path in folder.glob(f"*/{glob.escape(kernel[:200])}.cubin"):
-        with contextlib.suppress(OSError):
-            if path.stat().st_size == len(binary) and path.read_bytes() == binary:
-                return path.with_suffix(".ptx").read_text(errors="replace")
+    # It can have thousands of folders, so no Path is made for each.
+    with contextlib.suppress(OSError):
+        for entry in os.listdir(folder):
+            stem = f"{folder}/{entry}/{kernel[:200]}"
+            with contextlib.suppress(OSError):
+                is_alike = os.stat(f"{stem}.cubin").st_size == len(binary)
+                if is_alike and Path(f"{stem}.cubin").read_bytes() == binary:
+                    return Path(f"{stem}.ptx").read_text(errors="replace")
     return None

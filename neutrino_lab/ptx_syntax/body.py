@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from neutrino_lab.ptx_syntax.declarations import LINKAGES, SPACES, parse_variables
+from neutrino_lab.ptx_syntax.locations import Locations
 from neutrino_lab.ptx_syntax.nodes import (
     Directive,
     Instruction,
@@ -16,7 +17,6 @@ from neutrino_lab.ptx_syntax.nodes import (
 )
 from neutrino_lab.ptx_syntax.operands import (
     parse_call_operand,
-    parse_integer,
     parse_name,
     parse_operand,
 )
@@ -48,32 +48,27 @@ def parse_body(source: str, body_start: int) -> list[Statement]:
     tokens = Tokens(source, body_start)
     statements: list[Statement] = []
     scopes = [_Scope(0)]
-    location, in_asm, since = None, False, tokens.start
-    latest: dict[tuple[int, ...], Location] = {}
+    locations = Locations(body_start)
     while True:
         start, scope = tokens.start, scopes[-1]
         parsed: list[Statement] = []
-        if tokens.accept("{"):
+        if tokens.kind == "word" or tokens.text == "@":
+            parsed.append(parse_label_or_instruction(tokens, locations.current))
+        elif tokens.accept("{"):
             scopes.append(_Scope(start - body_start + 1))
         elif tokens.accept("}"):
             if len(scopes) == 1:
                 return statements
             scopes.pop().close(scopes[-1])
         elif tokens.accept(".loc"):
-            passed, since = tokens.source[since : tokens.start], tokens.start
-            begin, end = passed.rfind("// begin inline asm"), passed.rfind("// end inline asm")
-            found = _location(tokens, latest)
-            # Newer LLVMs count the lines of an inline asm as if they were lines of the source.
-            location = location if location and in_asm and begin == end else found
-            in_asm = in_asm if begin == end else begin > end
-            latest[location.file, location.line, location.column] = location
+            locations.read(tokens)
         elif tokens.text in SPACES or tokens.text in LINKAGES:
             linkage = tokens.take()[1:] if tokens.text in LINKAGES else None
             parsed.extend(parse_variables(tokens, start, linkage))
         elif tokens.kind == "directive":
             parsed.append(_directive(tokens))
         elif not tokens.accept(";"):
-            parsed.append(parse_label_or_instruction(tokens, location))
+            raise tokens.error("an instruction")
         statements += parsed
         if scope.number:
             for statement in parsed:
@@ -89,25 +84,6 @@ def _note_names(statement: Statement, scope: _Scope) -> None:
         scope.unresolved.extend(statement.names())
     else:
         scope.unresolved.extend(name for item in statement.operands for name in names_in(item))
-
-
-def _location(tokens: Tokens, latest: dict[tuple[int, ...], Location]) -> Location:
-    """A call's own place, with what it was inlined into, was given by an earlier `.loc`."""
-    file, line, column = (parse_integer(tokens) for _ in range(3))
-    inlined_at = None
-    while tokens.accept(","):
-        if tokens.accept("inlined_at"):
-            call = parse_integer(tokens), parse_integer(tokens), parse_integer(tokens)
-            inlined_at = latest.get(call) or Location(*call)
-        else:
-            tokens.expect("function_name")
-            if tokens.kind == "directive":
-                tokens.take()
-                parse_integer(tokens)
-            else:
-                parse_operand(tokens)
-    comment = tokens.source[tokens.previous_end : tokens.start].partition("\n")[0].strip()
-    return Location(file, line, column, inlined_at, comment)
 
 
 def _directive(tokens: Tokens) -> Directive:
@@ -137,10 +113,10 @@ def parse_label_or_instruction(tokens: Tokens, location: Location | None) -> Lab
         word += tokens.take()
     opcode, *modifiers = word.split(".")
     parse = parse_call_operand if opcode == "call" else parse_operand
-    operands: list[Operand] = []
-    while not tokens.accept(";"):
-        if operands and not tokens.accept(","):
-            raise tokens.error("',' or ';'")
+    operands = [] if tokens.text == ";" else [parse(tokens)]
+    while tokens.accept(","):
         operands.append(parse(tokens))
+    if not tokens.accept(";"):
+        raise tokens.error("',' or ';'")
     end = tokens.previous_end
     return Instruction(opcode, tuple(modifiers), tuple(operands), guard, location, line, start, end)

@@ -29,7 +29,7 @@ def parse_variables(
         elif qualifier == "ptr":
             is_pointer = True
         elif qualifier == "attribute":
-            skip_parentheses(tokens)
+            tokens.skip("(")
         elif not is_pointer:
             element = qualifier
 
@@ -51,17 +51,6 @@ def parse_variables(
     for variable in variables:
         variable.end = tokens.previous_end
     return variables
-
-
-def skip_parentheses(tokens: Tokens) -> None:
-    tokens.expect("(")
-    while not tokens.accept(")"):
-        if tokens.kind == "end":
-            raise tokens.error("')'")
-        if tokens.text == "(":
-            skip_parentheses(tokens)
-        else:
-            tokens.take()
 
 
 def _initializer(tokens: Tokens) -> Iterator[Operand]:

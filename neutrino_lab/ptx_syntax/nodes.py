@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -61,17 +61,16 @@ class Group:
 Operand = Name | Immediate | Address | Group
 
 
-def names_in(operand: Operand) -> Iterator[Name]:
-    if isinstance(operand, Name):
-        yield operand
-    elif isinstance(operand, Group):
-        for item in operand.items:
-            yield from names_in(item)
-    elif isinstance(operand, Address):
-        if operand.base:
-            yield operand.base
-        for item in operand.rest:
-            yield from names_in(item)
+def names_in(*operands: Operand) -> list[Name]:
+    names = []
+    for operand in operands:
+        if isinstance(operand, Name):
+            names.append(operand)
+        elif isinstance(operand, Group):
+            names += names_in(*operand.items)
+        elif isinstance(operand, Address):
+            names += names_in(*filter(None, [operand.base]), *operand.rest)
+    return names
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,11 +102,8 @@ class Instruction:
     def mnemonic(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
 
-    def names(self) -> Iterator[Name]:
-        if self.guard:
-            yield self.guard
-        for operand in self.operands:
-            yield from names_in(operand)
+    def names(self) -> list[Name]:
+        return names_in(self.guard, *self.operands) if self.guard else names_in(*self.operands)
 
 
 @dataclass(slots=True, eq=False)
@@ -162,7 +158,7 @@ Statement = Instruction | Label | Directive | Variable
 
 @dataclass(eq=False)
 class Function:
-    """A kernel or device function. Its body is parsed on first use, as modules can be huge.
+    """A kernel or device function. Modules can be huge, so most of it is parsed on first use.
 
     `params_end` is where a further parameter would go: at the `)`, or after the name where
     there is no list. `body_start` is just past the `{`, and None for a declaration.
@@ -170,14 +166,18 @@ class Function:
 
     name: str
     is_entry: bool
-    params: list[Variable]
     returns: list[Variable]
     directives: dict[str, tuple[int, ...]]
     start: int
     params_end: int
     body_start: int | None
     end: int
+    parse_params: Callable[[], list[Variable]] = field(repr=False)
     parse_body: Callable[[], list[Statement]] = field(repr=False)
+
+    @cached_property
+    def params(self) -> list[Variable]:
+        return self.parse_params()
 
     @cached_property
     def body(self) -> list[Statement]:

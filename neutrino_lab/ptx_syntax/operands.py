@@ -4,6 +4,7 @@ import operator
 import struct
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, Literal
 
 from neutrino_lab.ptx_syntax.nodes import Address, Group, Immediate, Name, Operand
@@ -44,8 +45,9 @@ def parse_call_operand(tokens: Tokens) -> Operand:
 
 
 def parse_name(tokens: Tokens) -> Name:
-    start = tokens.start
-    text = tokens.take_kind("word", "a name")
+    if tokens.kind != "word":
+        raise tokens.error("a name")
+    start, text = tokens.start, tokens.take()
     return Name(text, text, start, tokens.previous_end)
 
 
@@ -58,6 +60,8 @@ def parse_integer(tokens: Tokens, *, expression: bool = False) -> int:
 
 def _named(tokens: Tokens) -> Operand:
     name = parse_name(tokens)
+    if tokens.text in (",", ";"):
+        return name
     generic = name.text == "generic" and tokens.accept("(")
     if generic:
         name = parse_name(tokens)
@@ -122,17 +126,21 @@ def _unary(tokens: Tokens) -> Immediate:
 
 
 def _number(tokens: Tokens) -> Immediate:
-    text = tokens.text.lower().removesuffix("u")
     try:
-        if text[:2] in _HEX_FLOATS:
-            layout, width = _HEX_FLOATS[text[:2]]
-            (value,) = struct.unpack(layout, bytes.fromhex(text[2:]))
-            number = Immediate(value, int(text[2:], 16), width)
-        elif text.isdigit():
-            number = Immediate(int(text, 8 if text[0] == "0" else 10))
-        else:
-            number = Immediate(int(text, 0) if text[:2] in ("0x", "0b") else float(text))
+        number = _literal(tokens.text)
     except (ValueError, struct.error):
         raise tokens.error("a valid number") from None
     tokens.take()
     return number
+
+
+@lru_cache(4096)
+def _literal(spelling: str) -> Immediate:
+    text = spelling.lower().removesuffix("u")
+    if text[:2] in _HEX_FLOATS:
+        layout, width = _HEX_FLOATS[text[:2]]
+        (value,) = struct.unpack(layout, bytes.fromhex(text[2:]))
+        return Immediate(value, int(text[2:], 16), width)
+    if text.isdigit():
+        return Immediate(int(text, 8 if text[0] == "0" else 10))
+    return Immediate(int(text, 0) if text[:2] in ("0x", "0b") else float(text))

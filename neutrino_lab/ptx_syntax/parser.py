@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 
 from neutrino_lab.errors import PtxSyntaxError
@@ -11,15 +12,16 @@ from neutrino_lab.ptx_syntax.declarations import (
     LINKAGES,
     SPACES,
     parse_variables,
-    skip_parentheses,
 )
 from neutrino_lab.ptx_syntax.nodes import Directive, Function, Module, Variable
 from neutrino_lab.ptx_syntax.operands import parse_integer
 from neutrino_lab.ptx_syntax.tokens import Tokens
 
+_FUNCTION_STARTS = {".entry", ".func", *LINKAGES}
+
 
 def parse(text: str) -> Module:
-    """Parse a PTX module. Raises `PtxSyntaxError`, here or when a body is first read."""
+    """Parse a PTX module. Raises `PtxSyntaxError`, here or on first reading a function."""
     module = Module(text)
     tokens = Tokens(text, 1 if text.startswith("\ufeff") else 0)
     _header(tokens, module)
@@ -44,7 +46,7 @@ def parse(text: str) -> Module:
                 parse_integer(tokens)
         elif tokens.accept(".section"):
             name = tokens.take()
-            tokens.skip_braces()
+            tokens.skip("{")
             module.sections.append(Directive(name, (), start, tokens.previous_end))
         elif tokens.text in (".pragma", ".alias"):
             _skip_statement(tokens)
@@ -71,16 +73,18 @@ def _header(tokens: Tokens, module: Module) -> None:
 def _function(tokens: Tokens, start: int) -> Function:
     is_entry = tokens.take() == ".entry"
     if tokens.accept(".attribute"):
-        skip_parentheses(tokens)
+        tokens.skip("(")
     returns = _parameters(tokens) if tokens.text == "(" else []
     name = tokens.take_kind("word", "the function's name")
-    params, params_end = [], tokens.previous_end
+    params: Callable[[], list[Variable]] = list
+    params_end = tokens.previous_end
     if tokens.text == "(":
-        params = _parameters(tokens)
+        params = partial(_parameters_at, tokens.source, tokens.start)
+        tokens.skip("(")
         params_end = tokens.previous_end - 1
 
     directives: dict[str, tuple[int, ...]] = {}
-    while tokens.kind == "directive" and tokens.text not in {".entry", ".func", *LINKAGES}:
+    while tokens.kind == "directive" and tokens.text not in _FUNCTION_STARTS:
         if tokens.text == ".pragma":
             _skip_statement(tokens)
             continue
@@ -93,12 +97,16 @@ def _function(tokens: Tokens, start: int) -> Function:
     body_start = None
     if not tokens.accept(";"):
         body_start = tokens.start + 1
-        tokens.skip_braces()
+        tokens.skip("{")
     body = list if body_start is None else partial(parse_body, tokens.source, body_start)
     end = tokens.previous_end
     return Function(
-        name, is_entry, params, returns, directives, start, params_end, body_start, end, body
+        name, is_entry, returns, directives, start, params_end, body_start, end, params, body
     )
+
+
+def _parameters_at(source: str, start: int) -> list[Variable]:
+    return _parameters(Tokens(source, start))
 
 
 def _parameters(tokens: Tokens) -> list[Variable]:

@@ -1,14 +1,15 @@
 """Split PTX into tokens, on demand."""
 
 import re
+from typing import Any
 
 from neutrino_lab.errors import PtxSyntaxError
 
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(
-    rf"""(?:\s+|{_COMMENT}|\#[^\n]*)*+
-    (?: (?P<word>[A-Za-z_$%][\w$]*(?:(?:\.|::)[\w$]+)*)
+    rf"""\s*+(?:(?:{_COMMENT}|\#[^\n]*)\s*+)*+
+    (?: (?P<word>[A-Za-z_$%][\w$]*+(?:(?:\.|::)[\w$]++)*+)
       | (?P<directive>\.[A-Za-z_]\w*(?:::\w+)*)
       | (?P<number>0[xXfFdD][0-9a-fA-F]+U?|0[bB][01]+U?|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?)
       | (?P<string>{_STRING})
@@ -16,7 +17,11 @@ _TOKEN = re.compile(
       | (?P<end>\Z))""",
     re.VERBOSE | re.DOTALL,
 )
-_BRACE = re.compile(rf'(?:[^{{}}/"]+|{_COMMENT}|{_STRING}|/)*+([{{}}])', re.DOTALL)
+#: Up to the next of a pair of brackets.
+_BRACKETS = {
+    pair[0]: re.compile(rf'(?:[^{pair}/"]++|{_COMMENT}|{_STRING}|/)*+([{pair}])', re.DOTALL)
+    for pair in ("{}", "()")
+}
 
 
 class Tokens:
@@ -31,13 +36,12 @@ class Tokens:
 
     def take(self) -> str:
         taken = self.text
-        match = _TOKEN.match(self.source, self._end)
-        assert match
-        assert match.lastgroup
+        # The pattern matches everywhere, and always by one of its groups.
+        match: Any = _TOKEN.match(self.source, self._end)
         self.previous_end = self._end
-        self.kind = match.lastgroup
-        self.text = match[self.kind]
-        self.start, self._end = match.span(self.kind)
+        self.kind = kind = match.lastgroup
+        self.text = match[kind]
+        self.start, self._end = match.span(kind)
         return taken
 
     def accept(self, text: str) -> bool:
@@ -55,16 +59,16 @@ class Tokens:
             raise self.error(description)
         return self.take()
 
-    def skip_braces(self) -> None:
-        """Move past the `{` ahead and all that it encloses, without tokenizing it."""
-        if self.text != "{":
-            raise self.error("'{'")
+    def skip(self, bracket: str) -> None:
+        """Move past the `{` or `(` ahead and all that it encloses, without tokenizing it."""
+        if self.text != bracket:
+            raise self.error(f"'{bracket}'")
         depth = 1
         while depth:
-            match = _BRACE.match(self.source, self._end)
+            match = _BRACKETS[bracket].match(self.source, self._end)
             if not match:
-                raise PtxSyntaxError(f"PTX line {self.line}: this '{{' is never closed.")
-            depth += 1 if match[1] == "{" else -1
+                raise PtxSyntaxError(f"PTX line {self.line}: this '{bracket}' is never closed.")
+            depth += 1 if match[1] == bracket else -1
             self._end = match.end()
         self.take()
 

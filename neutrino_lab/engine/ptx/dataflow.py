@@ -11,18 +11,19 @@ _NO_RESULT = {"bra", "brx", "nanosleep", "setmaxnreg", "stackrestore", "pmevent"
 
 
 def results(instruction: Instruction) -> list[Name]:
-    if not instruction.operands or isinstance(first := instruction.operands[0], Address):
-        return []
-    if instruction.opcode in _NO_RESULT and "red" not in instruction.modifiers:
-        return []
-    if instruction.opcode == "call" and not isinstance(first, Group):
-        return []
-    return list(names_in(first))
+    return names_in(instruction.operands[0]) if _has_result(instruction) else []
 
 
 def sources(instruction: Instruction) -> list[Name]:
-    operands = instruction.operands[1 if results(instruction) else 0 :]
-    return [name for operand in operands for name in names_in(operand)]
+    return names_in(*instruction.operands[_has_result(instruction) :])
+
+
+def _has_result(instruction: Instruction) -> bool:
+    if not instruction.operands or isinstance(first := instruction.operands[0], Address):
+        return False
+    if instruction.opcode in _NO_RESULT:
+        return "red" in instruction.modifiers
+    return instruction.opcode != "call" or isinstance(first, Group)
 
 
 def register(name: Name) -> str:
