@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from neutrino_lab.probes.focus import Focus
 from neutrino_lab.probes.schema import Level, MapSchema, Type
 
 
-@dataclass(frozen=True)
-class Reg:
+# Values are tuples, because passes spend much of their time hashing and comparing them.
+class Reg(NamedTuple):
     """`home` says whose it is: an input stands for a value that each site binds."""
 
     name: str
@@ -26,8 +27,7 @@ class Reg:
         return f"nl.{self.name}" if self.home == "input" else self.name
 
 
-@dataclass(frozen=True)
-class Const:
+class Const(NamedTuple):
     value: int | float
     type: Type
 
@@ -58,7 +58,7 @@ REGION = Reg("region", Type.U32, "input")
 EFFECTS = frozenset({"store", "atomic_add", "atomic_max", "atomic_cas", "sync", "wait"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Op:
     """The operation `ptx` is opaque. Its `text` has {d} for the result and {0}... for `args`."""
 
@@ -123,9 +123,13 @@ class Hook:
     body: tuple[Op | Save, ...]
     predicated: bool = True
 
-    @property
-    def inputs(self) -> set[Reg]:
-        return {reg for reg in all_reads(self.body) if reg.home == "input"}
+    def __hash__(self) -> int:
+        """Without its body, which is slow to hash."""
+        return hash((self.name, self.positions, self.before))
+
+    @cached_property
+    def inputs(self) -> frozenset[Reg]:
+        return frozenset(reg for reg in all_reads(self.body) if reg.home == "input")
 
     def __str__(self) -> str:
         when = "before" if self.before else "after"
@@ -168,12 +172,11 @@ class Probe:
         return "\n".join([*lines, *map(str, self.hooks)])
 
 
-def reads(node: Node) -> Iterator[Reg]:
-    values = (node.guard, node.again) if isinstance(node, Rarely) else (node.guard, *node.args)
-    yield from (value for value in values if isinstance(value, Reg))
+def reads(node: Node) -> list[Reg]:
     if isinstance(node, Rarely):
-        for op in node.body:
-            yield from reads(op)
+        own = [value for value in (node.guard, node.again) if isinstance(value, Reg)]
+        return own + [reg for inner in node.body for reg in reads(inner)]
+    return [value for value in (node.guard, *node.args) if isinstance(value, Reg)]
 
 
 def all_ops(nodes: Iterable[Node]) -> Iterator[Op]:

@@ -22,7 +22,8 @@ def remove_dead_code(fragments: Sequence[list[Node]]) -> set[Reg]:
     while pending:
         if (reg := pending.pop()) not in live:
             live.add(reg)
-            pending += (read for op in writers.get(reg, ()) for read in reads(op))
+            for op in writers.get(reg, ()):
+                pending += reads(op)
 
     def pruned(nodes: Sequence[Node]) -> list[Node]:
         return [
