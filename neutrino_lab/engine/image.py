@@ -24,7 +24,8 @@ class Image:
 
     def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
         # ptxas refuses other characters, even in comments.
-        self.ptx = ptx.removeprefix("\ufeff").encode("ascii", "replace").decode()
+        ptx = ptx.removeprefix("\ufeff")
+        self.ptx = ptx if ptx.isascii() else ptx.encode("ascii", "replace").decode()
         self.machine_code = machine_code
         self.sources: dict[str, str] = {}
 
@@ -49,8 +50,9 @@ class Image:
 
     @cached_property
     def digest(self) -> str:
-        machine_code = self.machine_code.data if self.machine_code else b""
-        return hashlib.sha256(self.ptx.encode() + machine_code).hexdigest()
+        digest = hashlib.sha256(self.ptx.encode())
+        digest.update(self.machine_code.data if self.machine_code else b"")
+        return digest.hexdigest()
 
     @cached_property
     def module(self) -> Module:

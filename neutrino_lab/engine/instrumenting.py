@@ -1,14 +1,18 @@
-"""Instrument one kernel, at most once for each content."""
+"""Instrument one kernel, at most once for each content.
 
+The SASS and AMD routes are imported on first use, as many programs need neither.
+"""
+
+import gc
 import json
 import math
 import re
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from neutrino_lab.engine.amd import building as amd
 from neutrino_lab.engine.amd.listing import Listing, is_amd
 from neutrino_lab.engine.cache import cached
 from neutrino_lab.engine.image import Image
@@ -18,13 +22,14 @@ from neutrino_lab.engine.ptx.rewriting import Rewritten, excerpt, rewrite
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import uses_regions
 from neutrino_lab.engine.ptx.variables import SharedVariable
-from neutrino_lab.engine.sass import linking
-from neutrino_lab.engine.sass.building import Spliced, splice
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.errors import InstrumentError, NeutrinoError, PtxSyntaxError
 from neutrino_lab.probes import Probe, ProbeLike, load_probe
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.trace.metadata import Route, Site
+
+if TYPE_CHECKING:
+    from neutrino_lab.engine.sass.building import Spliced
 
 _NO_PTX = (
     "Its module carries no PTX for the code that runs. Leave out the route, or build it with "
@@ -154,10 +159,25 @@ def link(image: Image, built: Instrumented, addresses: Mapping[str, int]) -> byt
     """The cubin to load. `addresses` are those of the original's global variables."""
     if built.route != "sass":
         return built.binary
+    from neutrino_lab.engine.sass import linking
+
     assert image.machine_code
     return linking.link(image.machine_code, built.kernel, built.patch, addresses)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A build's many objects would set off sweeps of the whole heap, which is large in PyTorch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _cached(
     route: Route, make: _Maker, image: Image, kernel: str, probe: Probe, target: Target
 ) -> Instrumented:
@@ -181,6 +201,8 @@ def _through_ptx(
 def _through_sass(
     image: Image, kernel: str, probe: Probe, target: Target, sources: SourceMap
 ) -> Instrumented:
+    from neutrino_lab.engine.sass.building import splice
+
     assert image.machine_code
     try:
         spliced = splice(image.machine_code, kernel, probe, target, sources)
@@ -199,6 +221,8 @@ def _through_sass(
 def _through_amd(
     listing: Listing, kernel: str | None, probe: Probe, route: str | None
 ) -> Instrumented:
+    from neutrino_lab.engine.amd import building as amd
+
     if route not in (None, "amd"):
         raise InstrumentError("AMD assembly has only one route. Leave out the route.")
     kernel = _choose_kernel(listing.kernels, kernel)
@@ -206,7 +230,7 @@ def _through_amd(
     return Instrumented(kernel, "amd", variables=(), polls=False, **vars(probed))
 
 
-def _details(result: Rewritten | Spliced, sources: SourceMap) -> dict[str, Any]:
+def _details(result: "Rewritten | Spliced", sources: SourceMap) -> dict[str, Any]:
     names = ("sites", "layouts", "variables", "omissions", "regions", "polls")
     return {name: getattr(result, name) for name in names} | {"files": sources.files}
 

@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import textwrap
-import tomllib
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +12,6 @@ from neutrino_lab.errors import ProbeError
 from neutrino_lab.probes.frontend import compile_python
 from neutrino_lab.probes.ir import Probe
 from neutrino_lab.probes.source import MOST_CHARACTERS, Source, suggest
-from neutrino_lab.probes.toml_frontend import compile_toml
 from neutrino_lab.probes.units import with_units
 from neutrino_lab.probes.verifier import verify
 
@@ -80,6 +78,8 @@ def summary(probe: Probe) -> str:
     """The first line of the docstring, or of the `description` in TOML."""
     text = next(iter(probe.sources.values()))
     if _is_toml(text):
+        import tomllib
+
         described = str(tomllib.loads(text).get("description", ""))
     else:
         described = ast.get_docstring(ast.parse(text)) or ""
@@ -117,13 +117,19 @@ def _compile(source: Source) -> Probe:
             "Split it into several probes, and run them together."
         )
     is_toml = _is_toml(source.text) or source.filename.endswith(".toml")
-    probe = (compile_toml if is_toml else compile_python)(source)
+    probe = (_compile_toml if is_toml else compile_python)(source)
     if not (probe.hooks and probe.maps):
         parts = "a [map.NAME], and a [probe.NAME]"
         parts = parts if is_toml else "a class with @Map, and a function with @probe"
         raise ProbeError(f"{source.filename} records nothing. It needs {parts} that saves to it.")
     verify(probe)
     return with_units(probe)
+
+
+def _compile_toml(source: Source) -> Probe:
+    from neutrino_lab.probes.toml_frontend import compile_toml
+
+    return compile_toml(source)
 
 
 def _combine(probes: Sequence[Probe]) -> Probe:
