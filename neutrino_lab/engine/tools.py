@@ -8,7 +8,6 @@ from typing import Any
 
 #: They fill tens of megabytes in small pieces, and large pages spare them a tenth of their time.
 _ALLOCATOR = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
-_BUSY_CORES = 2
 
 
 class Process(subprocess.Popen[str]):
@@ -34,4 +33,4 @@ class Process(subprocess.Popen[str]):
 def spare_cores() -> int:
     """How many tools can run in case they are needed, without slowing what is."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(0, cores - _BUSY_CORES)
+    return cores - 1

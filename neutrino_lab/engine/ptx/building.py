@@ -127,7 +127,7 @@ class Build(ExitStack):
             (self._start(edits, options, registers), spill)
             for registers, spill in sorted(limits.items())
         )
-        for assembly, spill in list(started) if spare_cores() else started:
+        for assembly, spill in list(started) if len(limits) <= spare_cores() else started:
             probed = Cubin(assembly.result())
             if probed.stack_bytes(kernel.name) <= self.original.stack_bytes(kernel.name) + spill:
                 break

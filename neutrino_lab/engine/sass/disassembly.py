@@ -1,13 +1,13 @@
 """Decode machine code with nvdisasm."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from neutrino_lab.engine.sass.usage import Usage, split_operands, usage
+from neutrino_lab.engine.tools import Process
 from neutrino_lab.errors import InstrumentError
 
 INSTRUCTION_BYTES = 16
@@ -67,21 +67,33 @@ def from_bytes(data: bytes) -> list[int]:
 
 
 def disassemble(code: Sequence[int], capability: int) -> list[Line]:
+    # It imports only on Linux, and the AMD route uses this module everywhere.
+    from neutrino_lab.engine.sass.standby import pool
+
     # The variant with `a` has every instruction of its architecture.
     arch = f"SM{capability}{'a' if capability >= 90 else ''}"
+    command = _program(), "--binary", arch, "--no-dataflow"
+    found = _LINE.findall(pool.output(command, to_bytes(code)))
+    if not found or len(found) != len(code):
+        found = _decode_afresh(command, code)
+    return [Line(int(at, 16), bits, *rest) for bits, (at, *rest) in zip(code, found, strict=True)]
+
+
+def _decode_afresh(command: Sequence[str], code: Sequence[int]) -> list[tuple[str, ...]]:
+    """Only an ordinary run can blame the code, as one that waited may have been interrupted."""
     with tempfile.NamedTemporaryFile(prefix="neutrino-") as file:
         file.write(to_bytes(code))
         file.flush()
-        command = [_program(), "--binary", arch, "--no-dataflow", file.name]
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    found = _LINE.findall(result.stdout)
-    if result.returncode or len(found) != len(code):
-        said = " ".join(result.stderr.split()[:40]) or f"{len(found)} of {len(code)} instructions"
+        with Process([*command, file.name]) as process:
+            text, errors = process.communicate()
+    found = _LINE.findall(text)
+    if process.returncode or len(found) != len(code):
+        said = " ".join(errors.split()[:40]) or f"{len(found)} of {len(code)} instructions"
         raise InstrumentError(
             f"nvdisasm cannot decode its machine code ({said}). If the code is sound, try: "
             "pip install --upgrade nvidia-cuda-nvdisasm"
         )
-    return [Line(int(at, 16), bits, *rest) for bits, (at, *rest) in zip(code, found, strict=True)]
+    return found
 
 
 @cache
