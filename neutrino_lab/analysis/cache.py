@@ -1,13 +1,15 @@
 """The working set, reuse distances, and a model of the L2 cache."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
+from numpy.typing import NDArray
 
 from neutrino_lab.analysis.batching import map_batches
-from neutrino_lab.analysis.compiling import Integers, compiled
+from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
 from neutrino_lab.analysis.lane_spans import Accesses, lane_size
 from neutrino_lab.analysis.request_costs import SECTOR_BYTES
@@ -19,6 +21,9 @@ from neutrino_lab.analysis.work import DERIVED_TIME
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 #: Beyond about this many accesses to sectors, only some sectors are followed.
 MOST_ACCESSES = 1 << 22
@@ -85,23 +90,21 @@ def _batch_sectors(frequency: Frequency, room: int, batch: Batch) -> tuple[Integ
     """Rows of time and sector, and the level of thinning at which they fit."""
     accesses, times = Accesses.of(batch), event_times(batch, "clock", frequency)["timer"]
     rows, level = np.empty((room, 2), np.int64), 0
-    while (found := _list_sectors(accesses, times, level, rows))[1] < len(batch):
-        level += (len(batch) // (found[1] + 1)).bit_length()
-    return rows[: found[0]].copy(), level
+    while (count := _list_sectors(accesses, times, level, rows)) < 0:
+        level += (len(batch) // -count).bit_length()
+    return rows[:count].copy(), level
 
 
-@compiled
+@inlined
 def _luck(sectors: Any, level: int) -> Any:
     """0 for one sector in `1 << level`. Those of a level are among those of the level before."""
-    mixed = sectors * 0x2545F4914F6CDD1D
+    mixed = sectors * SCRAMBLER
     return ((mixed ^ mixed >> 29) * 0x369DEA0F31A53F85 >> 32) & (1 << level) - 1
 
 
 @compiled
-def _list_sectors(
-    accesses: Accesses, times: Integers, level: int, found: Integers
-) -> tuple[int, int]:
-    """Each event's distinct sectors. Returns their number, and that of the events that fit."""
+def _list_sectors(accesses: Accesses, times: Integers, level: int, found: Integers) -> int:
+    """Each event's distinct sectors. Returns their number, or minus the events that overflow."""
     count = 0
     for event, mask in enumerate(accesses.masks):
         first, rows, highest = count, accesses.rows[event], -1
@@ -116,22 +119,32 @@ def _list_sectors(
                         at -= 1
                         is_new = found[at, 1] != sector
                     if is_new and count == len(found):
-                        return count, event
+                        return -(event + 1)
                     if is_new:
                         found[count, 0], found[count, 1] = times[event], sector
                         count, highest = count + 1, max(highest, sector)
-    return count, len(times)
+    return count
 
 
-@compiled
 def _reuse(sectors: Integers, bins: Integers, distinct: int) -> tuple[Integers, Integers]:
-    """Each access's distance in sectors, or -1 for a first one, and each bin's distinct sectors.
-
-    A Fenwick tree counts the accesses that a later one to the same sector has superseded.
-    """
+    """Each access's distance in sectors, or -1 for a first one, and each bin's distinct sectors."""
     latest, tree = np.full(distinct, -1, np.int64), np.zeros(len(sectors) + 1, np.int32)
     distances = np.full(len(sectors), -1, np.int64)
     windows = np.zeros(bins[-1] + 1 if len(bins) else 0, np.int64)
+    _follow(sectors, bins, latest, tree, distances, windows)
+    return distances, windows
+
+
+@compiled
+def _follow(
+    sectors: Integers,
+    bins: Integers,
+    latest: Integers,
+    tree: NDArray[np.int32],
+    distances: Integers,
+    windows: Integers,
+) -> None:
+    """A Fenwick tree counts the accesses that a later one to the same sector has superseded."""
     for now, sector in enumerate(sectors):
         before, latest[sector] = latest[sector], now
         windows[bins[now]] += before < 0 or bins[before] != bins[now]
@@ -142,4 +155,3 @@ def _reuse(sectors: Integers, bins: Integers, distinct: int) -> tuple[Integers, 
             distances[now], at = now - before - 1 - superseded, before + 1
             while at:
                 tree[at], at = tree[at] + 1, at & at - 1
-    return distances, windows

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from neutrino_lab.analysis import residency
 from neutrino_lab.analysis.code_counts import CODE, branch_counts
 from neutrino_lab.analysis.evidence import INSTRUCTIONS_PER_CYCLE, Evidence, Finding
-from neutrino_lab.analysis.scheduling import scheduling
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.trace import Launch
+from neutrino_lab.trace.clocks import sm_clock
 from neutrino_lab.trace.overview import counted
 
 #: A basic block is divergent if it runs with less than this share of a warp's lanes.
@@ -111,26 +114,25 @@ def idle_sm_share(launch: Launch) -> float:
 
 
 def block_schedule(evidence: Evidence) -> Iterator[Finding]:
-    found = scheduling(evidence.launch)
-    if not found["tail_effect"].size:
+    found, route = schedule(evidence.launch), evidence.launch.route
+    if (tail := found.tail_effect) is None:
         return
-    longest, usual = int(found["cycles"].max()), float(found["cycles"].median())
+    longest, usual = int(found.cycles.max()), float(np.median(found.cycles))
     if longest >= max(_LONG_BLOCK_CYCLES, 2 * usual):
-        tail = float(found["tail_effect"])
         yield Finding(
             "uneven blocks",
             tail,
-            f"Block {int(found['cycles'].idxmax())} runs {longest / max(usual, 1):.3g}× as long "
-            "as the median block, and the device waits for it",
+            f"Block {found.grid[found.cycles.argmax()]} runs {longest / max(usual, 1):.3g}× as "
+            "long as the median block, and the device waits for it",
             f"Slots are empty at the end for {tail:.0%} of the time.",
             "Even out the blocks' work, or start the longest first.",
         )
     # The CPU executor's steps between blocks say nothing of what a GPU takes to start one.
-    if evidence.launch.route != "cpu" and (share := float(found["scheduling_share"])) >= 0.5:
+    if route != "cpu" and (share := found.scheduling_share) >= 0.5:
         yield Finding(
             "short blocks",
             share,
             f"Blocks are so short that slots spend {share:.0%} of their time between blocks",
-            f"The median block runs for {usual:,.0f} {found['cycles'].attrs['units']}.",
+            f"The median block runs for {usual:,.0f} {sm_clock(route).unit}.",
             "Give each thread more elements, as with a grid-stride loop.",
         )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import Integers, compiled, lane_rows
+from neutrino_lab.analysis.compiling import Integers, inlined, lane_rows
 from neutrino_lab.trace import Batch, Launch
 
 
@@ -41,7 +41,7 @@ def access_field_names(launch: Launch, name: str) -> list[str]:
     return [field.name for field in launch.map(name).schema.fields if field.name != "clock"]
 
 
-@compiled
+@inlined
 def event_span(addresses: Integers, sizes: Integers, mask: int, event: int) -> tuple[int, int, int]:
     """The lowest address of an event's lanes, the end of the highest, and their bytes."""
     low, high, total = 1 << 62, -(1 << 62), 0
@@ -57,7 +57,7 @@ def event_span(addresses: Integers, sizes: Integers, mask: int, event: int) -> t
     return low, high, total
 
 
-@compiled
+@inlined
 def lane_size(sizes: Integers, mask: int, event: int, lane: int) -> int:
     size: int = sizes[event, min(lane, sizes.shape[1] - 1)] * (mask >> lane & 1)
     return size

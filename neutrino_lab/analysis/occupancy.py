@@ -1,11 +1,13 @@
 """How full the SMs could be, and how full they were."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 from operator import iadd
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from neutrino_lab.analysis import residency
@@ -19,6 +21,9 @@ from neutrino_lab.analysis.time_bins import check_bins
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def occupancy(launch: Launch, *, bins: int = 128) -> xr.Dataset:

@@ -23,7 +23,7 @@ ZONE_BITS = 5
 
 _REMEMBERED_SITES = 256
 _REMEMBERED_PAGES = 1 << 14
-_INT32 = 1 << 31
+_INT32, _NO_PAGE = 1 << 31, -(1 << 63)
 
 
 class Packed(NamedTuple):
@@ -43,6 +43,16 @@ class Packed(NamedTuple):
     steps: NDArray[np.int32]
 
 
+class _Events(NamedTuple):
+    addresses: Integers
+    sizes: Integers
+    masks: Integers
+    sites: Integers
+    kinds: Integers
+    rows: Integers
+    pitches: Integers
+
+
 def pack(batch: Batch, fields: AccessFields) -> Packed:
     """An access lies at its first byte, unless it moves no bytes. Events are `with_one_clock`."""
     batch = with_one_clock(batch, fields.clock)
@@ -58,36 +68,42 @@ def pack(batch: Batch, fields: AccessFields) -> Packed:
     if len(batch) == 0 or -_INT32 <= cycles.min() <= cycles.max() < _INT32:
         cycles = cycles.astype(np.int32)
     bounds = np.r_[0, batch.warps.event_count.cumsum()]
-    masks = batch.mask.view(np.int64)
-    shifts, pattern, examples = _match(addresses, sizes, masks, *traits)
-    runs = _describe(examples, addresses, sizes, masks, *traits)
-    return Packed(bounds, cycles, _zones(cycles), shifts, pattern, *runs)
+    events = _Events(addresses, sizes, batch.mask.view(np.int64), *traits)
+    zones = np.empty(((len(cycles) >> ZONE_BITS) + 1, 2), cycles.dtype)
+    _find_zones(cycles, zones)
+    shifts, pattern = np.zeros(len(batch), np.int32), np.empty(len(batch), np.int32)
+    examples, latest = np.empty(len(batch), np.int64), np.full(_REMEMBERED_SITES, -1)
+    examples = examples[: _match(events, latest, shifts, pattern, examples)]
+    room = np.bitwise_count(batch.mask[examples]) @ events.rows[examples]
+    starts, steps = np.empty(room, np.int64), np.empty((room, 2), np.int32)
+    patterns = np.zeros((len(examples), WIDEST + 1), np.int64)
+    end = _describe(events, examples, patterns, starts, steps)
+    runs = starts[:end].copy(), steps[:end].copy()
+    return Packed(bounds, cycles, zones, shifts, pattern, patterns, *runs)
 
 
 @compiled
-def _zones(cycles: NDArray[Any]) -> NDArray[Any]:
-    zones = np.empty(((len(cycles) >> ZONE_BITS) + 1, 2), cycles.dtype)
+def _find_zones(cycles: NDArray[Any], zones: NDArray[Any]) -> None:
     for first in range(0, len(cycles), 1 << ZONE_BITS):
         least = greatest = cycles[first]
         for event in range(first, min(first + (1 << ZONE_BITS), len(cycles))):
             least, greatest = min(least, cycles[event]), max(greatest, cycles[event])
         zones[first >> ZONE_BITS, 0], zones[first >> ZONE_BITS, 1] = least, greatest
-    return zones
 
 
 @compiled
 def _match(
-    addresses: Integers,
-    sizes: Integers,
-    masks: Integers,
-    sites: Integers,
-    kinds: Integers,
-    rows: Integers,
-    pitches: Integers,
-) -> tuple[NDArray[np.int32], NDArray[np.int32], Integers]:
-    """Each event's shift and pattern, and each pattern's first event. A site mostly repeats."""
-    shifts, pattern = np.zeros(len(masks), np.int32), np.empty(len(masks), np.int32)
-    examples, latest = np.empty(len(masks), np.int64), np.full(_REMEMBERED_SITES, -1)
+    events: _Events,
+    latest: Integers,
+    shifts: NDArray[np.int32],
+    pattern: NDArray[np.int32],
+    examples: Integers,
+) -> int:
+    """Find each event's shift and pattern, and each pattern's first event. A site mostly repeats.
+
+    Returns the number of patterns.
+    """
+    addresses, sizes, masks, sites, kinds, rows, pitches = events
     count = 0
     for event in range(len(masks)):
         slot, mask = sites[event] % _REMEMBERED_SITES, masks[event]
@@ -109,26 +125,20 @@ def _match(
                 continue
         examples[count], latest[slot], pattern[event] = event, count, count
         count += 1
-    return shifts, pattern, examples[:count]
+    return count
 
 
 @compiled
 def _describe(
+    events: _Events,
     examples: Integers,
-    addresses: Integers,
-    sizes: Integers,
-    masks: Integers,
-    sites: Integers,
-    kinds: Integers,
-    rows: Integers,
-    pitches: Integers,
-) -> tuple[Integers, Integers, NDArray[np.int32]]:
-    room = 0
-    for event in examples:
-        for lane in range(addresses.shape[1]):
-            room += (masks[event] >> lane & 1) * rows[event]
-    starts, steps = np.empty(room, np.int64), np.empty((room, 2), np.int32)
-    patterns, end = np.zeros((len(examples), WIDEST + 1), np.int64), 0
+    patterns: Integers,
+    starts: Integers,
+    steps: NDArray[np.int32],
+) -> int:
+    """Returns the number of runs."""
+    addresses, sizes, masks, sites, kinds, rows, pitches = events
+    end = 0
     for index, event in enumerate(examples):
         first, pattern = end, patterns[index]
         pattern[NARROWEST] = PIECE_BYTES
@@ -160,14 +170,15 @@ def _describe(
             pattern[LOWEST] = min(pattern[LOWEST], starts[run]) if run > first else starts[run]
             pattern[HIGHEST] = max(pattern[HIGHEST], last) if run > first else last
             pattern[LANES] += steps[run, 1]
-    return patterns, starts[:end].copy(), steps[:end].copy()
+    return end
 
 
 def touched_pages(packed: Packed, page_bytes: int) -> Integers:
     """Sorted and distinct."""
     bits, room = page_bytes.bit_length() - 1, np.empty(1 << 16, np.int64)
-    if (count := _list_pages(packed, bits, room)) > len(room):
-        _list_pages(packed, bits, room := np.empty(count, np.int64))
+    seen = np.empty(_REMEMBERED_PAGES, np.int64)
+    if (count := _list_pages(packed, bits, seen, room)) > len(room):
+        _list_pages(packed, bits, seen, room := np.empty(count, np.int64))
     return distinct(room[:count])
 
 
@@ -179,10 +190,10 @@ def distinct(values: Integers) -> Integers:
 
 
 @compiled
-def _list_pages(packed: Packed, bits: int, pages: Integers) -> int:
+def _list_pages(packed: Packed, bits: int, seen: Integers, pages: Integers) -> int:
     """Writes as many as there is room for, with few repeats, and returns how many there are."""
     _, _, _, shifts, pattern, patterns, starts, steps = packed
-    seen, count = np.full(_REMEMBERED_PAGES, np.iinfo(np.int64).min), 0
+    seen[:], count = _NO_PAGE, 0
     for event in range(len(shifts)):
         for run in range(patterns[pattern[event], FIRST_RUN], patterns[pattern[event], END_RUN]):
             address, stride = starts[run] + shifts[event], np.int64(steps[run, 0])

@@ -4,10 +4,12 @@ A *pattern* has a word for each lane: its offset from a multiple of 128 bytes, t
 size. An inactive lane has 0. Costs depend on nothing else, and a kernel has few patterns.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from neutrino_lab.analysis.compiling import Integers, compiled, inlined
+from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined
 
 SECTOR_BYTES = 32
 #: How a site is counted. In SHARED_SERIAL, even lanes with the same address take turns.
@@ -18,26 +20,42 @@ COLUMNS = 8
 
 _BANKS, _WAVEFRONT_BYTES, _REMEMBERED = 32, 128, 512
 _SET_SLOTS, _UNSEEN, _MARK_BITS = 512, 1 << 62, 14
-_SCRAMBLER = 0x2545F4914F6CDD1D
+
+
+class Requests(NamedTuple):
+    """`sizes` has one column, or one for each lane."""
+
+    addresses: Integers
+    sizes: Integers
+    masks: Integers
+    sites: Integers
+    modes: Integers
+    weights: Integers
+
+
+def tally_requests(requests: Requests, tally: Integers) -> None:
+    """Add each event to the row of its site."""
+    lanes = requests.addresses.shape[1]
+    shapes = (_REMEMBERED, lanes), (_REMEMBERED, 5), lanes, _BANKS, _SET_SLOTS
+    known, facts, pattern, depths, seen = (np.zeros(shape, np.int64) for shape in shapes)
+    marks = np.zeros(1 << _MARK_BITS, np.uint8)
+    _tally(requests, tally, known, facts, pattern, depths, seen, marks)
 
 
 @compiled
-def tally_requests(
-    addresses: Integers,
-    sizes: Integers,
-    masks: Integers,
-    sites: Integers,
-    modes: Integers,
-    weights: Integers,
+def _tally(
+    requests: Requests,
     tally: Integers,
+    known: Integers,
+    facts: Integers,
+    pattern: Integers,
+    depths: Integers,
+    seen: Integers,
+    marks: NDArray[np.uint8],
 ) -> None:
-    """Add each event to the row of its site. `sizes` has one column, or one for each lane."""
+    """`facts` has the mode, bytes, cost, ideal cost and width of each `known` pattern."""
+    addresses, sizes, masks, sites, modes, weights = requests
     lanes = addresses.shape[1]
-    known = np.zeros((_REMEMBERED, lanes), np.int64)
-    # The mode, bytes, cost, ideal cost and width of each known pattern.
-    facts = np.zeros((_REMEMBERED, 5), np.int64)
-    pattern, depths = np.empty(lanes, np.int64), np.zeros(_BANKS, np.int64)
-    seen, marks = np.empty(_SET_SLOTS, np.int64), np.zeros(1 << _MARK_BITS, np.uint8)
     for event in range(len(masks)):
         mask, mode, site, weight = masks[event], modes[event], sites[event], weights[event]
         if mode == IGNORED or not mask:
@@ -60,7 +78,7 @@ def tally_requests(
                 pattern[lane] = word & -(mask >> lane & 1)
 
         mixed = pattern[first] + 31 * pattern[5] + 961 * pattern[26] + mask + mode
-        slot = (mixed * _SCRAMBLER >> 40) % _REMEMBERED
+        slot = (mixed * SCRAMBLER >> 40) % _REMEMBERED
         differs = facts[slot, 0] ^ mode
         for lane in range(lanes):
             differs |= known[slot, lane] ^ pattern[lane]
@@ -88,18 +106,18 @@ def _are_apart(pattern: Integers, shift: int, marks: NDArray[np.uint8]) -> bool:
     """True only if no two words agree above `shift`. It seldom errs, and is quicker than a set."""
     met = 0
     for word in pattern:
-        slot = np.uint64((word >> shift) * _SCRAMBLER) >> np.uint64(64 - _MARK_BITS)
+        slot = np.uint64((word >> shift) * SCRAMBLER) >> np.uint64(64 - _MARK_BITS)
         met |= marks[slot] & (word != 0)
         marks[slot] |= word != 0
     for word in pattern:
-        marks[np.uint64((word >> shift) * _SCRAMBLER) >> np.uint64(64 - _MARK_BITS)] = 0
+        marks[np.uint64((word >> shift) * SCRAMBLER) >> np.uint64(64 - _MARK_BITS)] = 0
     return not met
 
 
 @inlined
 def _is_new(seen: Integers, key: int) -> bool:
     """Add a key to a small hash set."""
-    slot = key * _SCRAMBLER >> 55 & _SET_SLOTS - 1
+    slot = key * SCRAMBLER >> 55 & _SET_SLOTS - 1
     while seen[slot] != _UNSEEN and seen[slot] != key:
         slot = slot + 1 & _SET_SLOTS - 1
     is_new: bool = seen[slot] != key
@@ -107,7 +125,7 @@ def _is_new(seen: Integers, key: int) -> bool:
     return is_new
 
 
-@compiled
+@inlined
 def _costs(
     pattern: Integers, mode: int, apart: bool, seen: Integers, depths: Integers
 ) -> tuple[int, ...]:
@@ -152,7 +170,7 @@ def _greatest(values: Integers) -> int:
     return greatest
 
 
-@compiled
+@inlined
 def _can_join(lanes: Integers, banks: Integers) -> bool:
     """No bank has two words, and all lanes read what lane ^ 1 does, or all what lane ^ 2 does."""
     banks[:] = 0
@@ -169,7 +187,7 @@ def _can_join(lanes: Integers, banks: Integers) -> bool:
     return (next_agree or second_agree) and is_used
 
 
-@compiled
+@inlined
 def _stride(pattern: Integers) -> int:
     """The bytes from one lane to the next, if most neighbours agree on them, and otherwise 0."""
     stride = votes = agreeing = pairs = 0

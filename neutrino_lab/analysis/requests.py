@@ -52,7 +52,8 @@ def _tally(fixed: Integers, shared: bool, batch: Batch) -> Integers:
     tally[sites[counted], _KIND] = kinds[counted]
     weights = fields["weight"] if "weight" in fields else np.ones(len(batch), np.int64)
     addresses, sizes = lane_rows(fields["addr"]), lane_rows(fields["nbytes"], narrow=True)
-    costs.tally_requests(addresses, sizes, batch.mask.view(np.int64), sites, modes, weights, tally)
+    masks = batch.mask.view(np.int64)
+    costs.tally_requests(costs.Requests(addresses, sizes, masks, sites, modes, weights), tally)
     return tally
 
 

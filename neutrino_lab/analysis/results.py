@@ -1,16 +1,20 @@
 """What every result says about itself, and the grouping of sites by source line."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.attributes import sampling_attributes
 from neutrino_lab.trace.overview import loss, sampling
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 By = Literal["site", "line"]
 
@@ -42,6 +46,9 @@ def dataset(
     notes: Iterable[str] = (),
 ) -> xr.Dataset:
     """A variable is its dimensions, values and units. Values that are None become empty."""
+    # With the Dask that it loads, xarray takes longer to import than an explorer takes to draw.
+    import xarray as xr
+
     found = {
         name: (("unknown", np.empty(0)) if values is None else (dims, values), units)
         for name, (dims, values, units) in variables.items()

@@ -1,18 +1,21 @@
 """How blocks were laid out on the SMs, and what that cost."""
 
-import heapq
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
+import pandas as pd
 
-from neutrino_lab.analysis.blocks import block_spans
-from neutrino_lab.analysis.compiling import Integers, compiled
 from neutrino_lab.analysis.frequency import sm_frequency
-from neutrino_lab.analysis.required import required_map
-from neutrino_lab.analysis.residency import probe_effect, resident_blocks
+from neutrino_lab.analysis.residency import probe_effect
 from neutrino_lab.analysis.results import dataset
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import global_timer, sm_clock
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _INCOMPLETE = "Blocks are missing, so the SMs' figures and the tail effect are unknown."
 
@@ -26,64 +29,27 @@ def scheduling(launch: Launch) -> xr.Dataset:
     `waves` is the grid over the blocks that the device holds at once.
     `tail_effect` is the share of all slots' time that they spent empty at the end.
     """
-    required_map(launch, "scheduling", "block_sched")
-    blocks, ghz = block_spans(launch), sm_frequency(launch).cycles_per_tick
-    sm, began, start, cycles = (blocks[name].to_numpy() for name in blocks)
-    ended = began + np.rint(cycles / ghz).astype(np.int64)
-    unrecorded = set(launch.info.unrecorded)
-    is_whole = len(blocks) == launch.block_count and not unrecorded & {"sm", "start_clock"}
+    found, ghz = schedule(launch), sm_frequency(launch).cycles_per_tick
+    sm, cycles, unrecorded = found.block_sm, found.cycles, launch.info.unrecorded
     has_timer = "start_time" not in unrecorded
-    order = np.lexsort((start, sm))[: len(blocks) * is_whole]
-    by_sm = _replay(sm[order], start[order], cycles[order])
-    used = np.flatnonzero(by_sm[:, 0])
-    counts, slots, execution, gaps = by_sm[used].T
-
-    tail = None
-    if is_whole and has_timer and (span := ended.max() - began.min()):
-        tail = float((ended.max() - np.sort(ended)[-slots.sum() :]).mean() / span)
-    room = resident_blocks(launch) * launch.device.sm_count
-    busy = execution.sum() + gaps.sum()
     cycle, tick = sm_clock(launch.route).unit, global_timer(launch.route).unit
     variables = {
-        "waves": ((), launch.block_count / room if room else None, ""),
-        "tail_effect": ((), tail, ""),
-        "scheduling_share": ((), gaps.sum() / busy if busy else 0.0 if is_whole else None, ""),
+        "waves": ((), found.waves, ""),
+        "tail_effect": ((), found.tail_effect, ""),
+        "scheduling_share": ((), found.scheduling_share if found.is_whole else None, ""),
         "block_sm": ("grid", None if "sm" in unrecorded else sm, ""),
         "cycles": ("grid", cycles, cycle),
-        "cdf": ("grid", blocks["cycles"].rank(method="max", pct=True).to_numpy(), ""),
-        "start_time": ("grid", began if has_timer else None, tick),
-        "end_time": ("grid", ended if has_timer else None, tick),
-        "blocks": ("sm", counts, ""),
-        "slots": ("sm", slots, ""),
-        "execution_cycles": ("sm", execution, cycle),
-        "scheduling_cycles": ("sm", gaps, cycle),
-        "block_cycles": ("sm", np.bincount(sm, cycles).astype(np.int64)[used], cycle),
+        "cdf": ("grid", pd.Series(cycles).rank(method="max", pct=True).to_numpy(), ""),
+        "start_time": ("grid", found.start_time if has_timer else None, tick),
+        "end_time": ("grid", found.end_time if has_timer else None, tick),
+        "blocks": ("sm", found.blocks, ""),
+        "slots": ("sm", found.slots, ""),
+        "execution_cycles": ("sm", found.execution_cycles, cycle),
+        "scheduling_cycles": ("sm", found.scheduling_cycles, cycle),
+        "block_cycles": ("sm", np.bincount(sm, cycles).astype(np.int64)[found.sms], cycle),
     }
-    coords = {"grid": (blocks.index.to_numpy(), ""), "sm": (used, "")}
-    notes = probe_effect(launch) + [_INCOMPLETE] * (not is_whole)
+    coords = {"grid": (found.grid, ""), "sm": (found.sms, "")}
+    notes = probe_effect(launch) + [_INCOMPLETE] * (not found.is_whole)
     derived = f"end_time is derived from cycles, at {ghz:.3f} for each tick of the timer."
     notes.append(derived if has_timer else "The trace has no readings of the global timer.")
     return dataset(variables, coords, launch, ["block_sched"], notes)
-
-
-@compiled
-def _replay(sm: Integers, start: Integers, cycles: Integers) -> Integers:
-    """Each SM's blocks, slots, execution and scheduling. Blocks are sorted by SM and start.
-
-    A block that starts after a resident one has ended replaces the one that ended first.
-    """
-    totals = np.zeros((sm[-1] + 1 if len(sm) else 0, 4), np.int64)
-    resident = [(np.int64(0), np.int64(0))]
-    for block in range(len(sm)):
-        row = totals[sm[block]]
-        if not row[0]:
-            resident.clear()
-        row[0] += 1
-        if resident and resident[0][0] <= start[block]:
-            end, ran = heapq.heappop(resident)
-            row[2] += ran
-            row[3] += start[block] - end
-        else:
-            row[1] += 1
-        heapq.heappush(resident, (start[block] + cycles[block], cycles[block]))
-    return totals

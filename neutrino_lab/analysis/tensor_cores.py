@@ -1,7 +1,10 @@
 """What the tensor cores did."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-import xarray as xr
 
 from neutrino_lab.analysis import work
 from neutrino_lab.analysis.required import required_map
@@ -9,6 +12,9 @@ from neutrino_lab.analysis.results import dataset
 from neutrino_lab.analysis.time_bins import Binned, check_bins
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import global_timer
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def tensor_cores(launch: Launch, *, bins: int = 128) -> xr.Dataset:

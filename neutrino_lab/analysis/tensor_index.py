@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to, inlined
 from neutrino_lab.analysis.required import check_launch
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch
@@ -53,7 +53,7 @@ def locate(launch: Launch, addresses: ArrayLike) -> pd.DataFrame:
     if given.size and given.dtype.kind not in "iu":
         raise TraceError(f"addresses must be integers, not {given.dtype}. Use launch.records().")
     given, tensors = given.astype(np.int64), launch.info.address_space.tensors
-    owners = _owners(given, TensorIndex.of(tensors))
+    _find_owners(given, TensorIndex.of(tensors), owners := np.empty_like(given))
     names, indices = np.full(len(given), None), np.full(len(given), None)
     for owner in np.unique(owners[owners >= 0]):
         rows, tensor = np.flatnonzero(owners == owner), tensors[owner]
@@ -68,7 +68,7 @@ def element_name(launch: Launch, address: int) -> str:
     return f"{address:#x}" if index is None else f"{tensor}{list(index) or ''}"
 
 
-@compiled
+@inlined
 def owner_of(address: int, index: TensorIndex, piece: int) -> int:
     """The tensor with an element at `address`, which lies in `piece`, or -1."""
     for at in range(index.firsts[piece], index.firsts[piece + 1]):
@@ -84,11 +84,9 @@ def owner_of(address: int, index: TensorIndex, piece: int) -> int:
 
 
 @compiled
-def _owners(addresses: Integers, index: TensorIndex) -> Integers:
-    owners = np.empty_like(addresses)
+def _find_owners(addresses: Integers, index: TensorIndex, owners: Integers) -> None:
     for row in range(len(addresses)):
         owners[row] = owner_of(addresses[row], index, count_up_to(index.edges[:-1], addresses[row]))
-    return owners
 
 
 def _axes(tensor: Tensor) -> list[int]:

@@ -1,9 +1,10 @@
 """Bytes and FLOPs over time."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 
 from neutrino_lab.analysis import work
 from neutrino_lab.analysis.compiling import Integers
@@ -14,6 +15,9 @@ from neutrino_lab.analysis.time_bins import Binned, check_bins
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Batch, Launch
 from neutrino_lab.trace.clocks import global_timer
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MAPS = {"bytes": "dmat", "flops": "flops", "branches": "program_progress"}
 _UNITS = {"bytes": "bytes", "flops": "FLOP", "branches": "branches"}

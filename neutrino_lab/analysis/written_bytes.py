@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
+from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, count_up_to, inlined
 from neutrino_lab.analysis.lane_spans import Accesses, event_span, lane_size
 from neutrino_lab.probes.schema import ACCESS_KINDS
 
 PAGE_BYTES, _WORDS = 512, 8
 _STORE = ACCESS_KINDS.index("store")
 _FREE = -(1 << 63)
+_FIRST_ROOM = 1 << 10
 
 
 class ByteSet(NamedTuple):
@@ -50,12 +51,30 @@ class ByteSet(NamedTuple):
         return ByteSet(self.pages[used], self.bits[used])
 
 
+class _PageTable(NamedTuple):
+    """A row for each page, with its latest block. `slots` is a hash table of the rows.
+
+    `states` has a page's bits: of earlier blocks, of the latest block, and of both.
+    """
+
+    slots: Integers
+    pages: Integers
+    owners: Integers
+    states: Integers
+
+    @classmethod
+    def empty(cls, room: int) -> "_PageTable":
+        pages, owners = np.empty((2, room), np.int64)
+        return cls(np.full(2 * room, -1), pages, owners, np.empty((room, 3, _WORDS), np.int64))
+
+
 def written_bytes(accesses: Accesses) -> tuple[ByteSet, ByteSet]:
     """The bytes that a batch stores to, and those that two of its blocks do."""
-    spans = store_spans(accesses)
-    keys, states = _mark(spans, accesses.blocks)
-    order = np.argsort(keys)
-    pages, (earlier, latest, twice) = keys[order], states[order].transpose(1, 0, 2)
+    spans, table = store_spans(accesses), _PageTable.empty(_FIRST_ROOM)
+    while (count := _mark(spans, accesses.blocks, table)) < 0:
+        table = _PageTable.empty(4 * len(table.pages))
+    order = np.argsort(table.pages[:count])
+    pages, (earlier, latest, twice) = table.pages[order], table.states[order].transpose(1, 0, 2)
     return ByteSet(pages, earlier | latest), ByteSet(pages, twice).trimmed()
 
 
@@ -90,7 +109,7 @@ def _fill_spans(accesses: Accesses, stores: Integers, spans: Integers) -> int:
     return count
 
 
-@compiled
+@inlined
 def _word_mask(start: int, end: int) -> int:
     """The bits from `start` on that lie in its word and before `end`."""
     count = min(end - start, 64 - (start & 63))
@@ -98,23 +117,24 @@ def _word_mask(start: int, end: int) -> int:
 
 
 @compiled
-def _mark(spans: Integers, blocks: Integers) -> tuple[Integers, Integers]:
-    """Pages, and their bits: of earlier blocks, of the latest block, and of both."""
-    rows = {_FREE: 0}
-    pages, owners = [_FREE], [-1]
-    states = np.zeros((1024, 3, _WORDS), np.int64)
-    page, row = _FREE, 0
+def _mark(spans: Integers, blocks: Integers, table: _PageTable) -> int:
+    """Returns the number of pages, or -1 if the table is too small."""
+    slots, pages, owners, states = table
+    page, row, count = _FREE, 0, 0
     for span in range(len(spans)):
         block, start, end = blocks[spans[span, 0]], spans[span, 1], spans[span, 2]
         while start < end:
             if start >> 9 != page:
                 page = start >> 9
-                row = rows.setdefault(page, len(pages))
-                if row == len(pages):
-                    pages.append(page)
-                    owners.append(block)
-                    if row == len(states):
-                        states = np.concatenate((states, np.zeros_like(states)))
+                slot = page * SCRAMBLER >> 32 & len(slots) - 1
+                while slots[slot] >= 0 and pages[slots[slot]] != page:
+                    slot = slot + 1 & len(slots) - 1
+                if slots[slot] < 0:
+                    if count == len(pages):
+                        return -1
+                    slots[slot], pages[count], owners[count], states[count] = count, page, block, 0
+                    count += 1
+                row = slots[slot]
             if owners[row] != block:
                 owners[row] = block
                 for word in range(_WORDS):
@@ -123,13 +143,17 @@ def _mark(spans: Integers, blocks: Integers) -> tuple[Integers, Integers]:
             states[row, 1, word] |= bits
             states[row, 2, word] |= bits & states[row, 0, word]
             start = (start | 63) + 1
-    return np.array(pages)[1:], states[1 : len(pages)]
+    return count
+
+
+def first_members(spans: Integers, members: ByteSet) -> Integers:
+    """For each span, its first byte that is in the set, or -1."""
+    _find_members(spans, members, found := np.full(len(spans), -1))
+    return found
 
 
 @compiled
-def first_members(spans: Integers, members: ByteSet) -> Integers:
-    """For each span, its first byte that is in the set, or -1."""
-    found = np.full(len(spans), -1, np.int64)
+def _find_members(spans: Integers, members: ByteSet, found: Integers) -> None:
     for span in range(len(spans)):
         start, end = spans[span, 1], spans[span, 2]
         while start < end and found[span] < 0:
@@ -141,14 +165,17 @@ def first_members(spans: Integers, members: ByteSet) -> Integers:
                     while not hits >> (found[span] & 63) & 1:
                         found[span] += 1
             start = (start | 63) + 1
+
+
+def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Integers:
+    """For each event, an address of it that reaches outside the allocations, or -1."""
+    _find_strays(accesses, starts, ends, found := np.full(len(accesses.masks), -1))
     return found
 
 
 @compiled
-def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Integers:
-    """For each event, an address of it that reaches outside the allocations, or -1."""
+def _find_strays(accesses: Accesses, starts: Integers, ends: Integers, found: Integers) -> None:
     addresses, sizes = accesses.addresses, accesses.sizes
-    found = np.full(len(addresses), -1, np.int64)
     for event, mask in enumerate(accesses.masks):
         low, high, total = event_span(addresses, sizes, mask, event)
         rows, at = accesses.rows[event], count_up_to(starts, low) - 1
@@ -162,4 +189,3 @@ def first_strays(accesses: Accesses, starts: Integers, ends: Integers) -> Intege
                 at = count_up_to(starts, address) - 1
                 if at < 0 or address + reach > ends[at]:
                     found[event] = address & (1 << 63) - 1
-    return found

@@ -1,6 +1,6 @@
 """What the command prints when the program has ended."""
 
-from neutrino_lab import analysis
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch, Trace
 from neutrino_lab.viz import explore
@@ -20,13 +20,13 @@ def of_trace(trace: Trace) -> str:
 
 def _scheduling(launch: Launch) -> str:
     try:
-        found = analysis.scheduling(launch)
+        found = schedule(launch)
     except TraceError:
         # A probe of the user's own can have a map of this name, with other fields.
         return ""
     figures = "(no cycles per SM, as blocks are missing)"
-    if found.sizes["sm"]:
+    if len(found.sms):
         unit = "step" if launch.route == "cpu" else "cycle"
-        running, waiting = (int(found[f"{n}_cycles"].mean()) for n in ("execution", "scheduling"))
+        running, waiting = int(found.execution_cycles.mean()), int(found.scheduling_cycles.mean())
         figures = f"Exec:{running} Sched:{waiting} ({unit}/SM)"
     return f"{shortened(launch.kernel, _NAME_WIDTH)}:\nNo.block:{launch.block_count} {figures}"

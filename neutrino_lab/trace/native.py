@@ -11,7 +11,7 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,10 @@ _HERE = Path(__file__).parent
 _SOURCES = ("native.py", "cell_tables.py", "loops/*.py", "../probes/layout.py")
 #: Numba declares parts of its runtime and of Python for paths that these loops never take.
 _RUNTIME = re.compile(r"^declare (.*@(?:NRT_|numba_|_?Py)\w+\(.*\)).*$", re.MULTILINE)
+_SYMBOL = "neutrino_loop"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def call(name: str, cells: NDArray[np.uint32], *arguments: NDArray[Any] | int) -> int:
@@ -47,42 +48,59 @@ def prepare(*names: str) -> None:
             _load(name)
 
 
+def load(name: str, sources: tuple[str, ...], build: Callable[[], tuple[str, str]]) -> int:
+    """The address of a function, which is built again when any of `sources` changes.
+
+    Those are patterns from this folder. `build` gives LLVM's IR, and the function's name in it.
+    """
+    import llvmlite.binding as llvm
+
+    with _lock:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        machine = target.create_target_machine(cpu, features, opt=3, jit=True)
+        key = hashlib.sha256(repr((_digest(sources), target.triple, cpu, features)).encode())
+        path = _cache_folder() / f"{name}-{key.hexdigest()[:24]}.o"
+        if (code := _read(path)) is None:
+            _write(path, code := machine.emit_object(_module(*build())))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        address: int = engine.get_function_address(_SYMBOL)
+        # Other threads can still run the code while the interpreter shuts down.
+        engine.detach()
+    return address
+
+
 @cache
 def _load(name: str) -> Callable[..., int]:
-    import llvmlite
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(cpu, features, opt=3, jit=True)
-    key = hashlib.sha256(repr((llvmlite.__version__, target.triple, cpu, features)).encode())
-    for source in (path for pattern in _SOURCES for path in sorted(_HERE.glob(pattern))):
-        key.update(source.read_bytes())
-
-    path = _cache_folder() / f"{name}-{key.hexdigest()[:24]}.o"
-    if (code := _read(path)) is None:
-        _write(path, code := machine.emit_object(_module(name)))
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    address = engine.get_function_address(f"neutrino_{name}")
-    # Other threads can still run the code while the interpreter shuts down.
-    engine.detach()
-    return _LOOP(address)
+    return _LOOP(load(name, _SOURCES, partial(_build, name)))
 
 
-def _module(name: str) -> Any:
-    import llvmlite.binding as llvm
-
+def _build(name: str) -> tuple[str, str]:
     from neutrino_lab.trace.loops.entries import compile_entry
 
     compiled = compile_entry(name)
-    module = llvm.parse_assembly(
-        _RUNTIME.sub(r"define internal \1 { unreachable }", compiled.inspect_llvm())
-    )
-    module.get_function(compiled.native_name).name = f"neutrino_{name}"
+    return compiled.inspect_llvm(), compiled.native_name
+
+
+@cache
+def _digest(sources: tuple[str, ...]) -> bytes:
+    import llvmlite
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for source in (path for pattern in sources for path in sorted(_HERE.glob(pattern))):
+        digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _module(text: str, function: str) -> Any:
+    import llvmlite.binding as llvm
+
+    module = llvm.parse_assembly(_RUNTIME.sub(r"define internal \1 { unreachable }", text))
+    module.get_function(function).name = _SYMBOL
     return module
 
 

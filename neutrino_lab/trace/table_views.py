@@ -1,11 +1,12 @@
 """A hash map as a Dataset and as a DataFrame."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import NDArray
 
 from neutrino_lab.probes.schema import HISTOGRAM_BUCKETS, Field
@@ -14,10 +15,15 @@ from neutrino_lab.trace.fields import chosen_fields, exact_dtype, shown_name, va
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.table import BUCKET_HIGHS, BUCKET_LOWS, MapTable
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 _OWN_NAMES = ("entry", "bucket", "bucket_low", "bucket_high")
 
 
 def table_dataset(launch: Launch, table: MapTable) -> xr.Dataset:
+    import xarray as xr
+
     coords: dict[str, Any] = {"entry": pd.RangeIndex(table.entry_count)}
     variables = {}
     for field in table.schema.fields:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import NDArray
 
 from neutrino_lab.analysis.residency import resident_blocks
+from neutrino_lab.analysis.schedule import Schedule
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.clocks import sm_clock
 from neutrino_lab.trace.overview import counted
@@ -27,13 +27,11 @@ _NO_BOXES = np.empty((0, 4))
 
 
 class CdfView(FixedView):
-    """`schedule` is the launch's `scheduling`."""
-
     title = "Block times"
     height = 250
 
-    def __init__(self, launch: Launch, schedule: xr.Dataset) -> None:
-        times, clock = np.sort(schedule["cycles"].to_numpy()), sm_clock(launch.route)
+    def __init__(self, launch: Launch, schedule: Schedule) -> None:
+        times, clock = np.sort(schedule.cycles), sm_clock(launch.route)
         label, limits = f"Block time on the {clock.label}", (0, 1.03 * times.max(initial=1))
         self.x = Axis("block_cycles", label, limits, clock.unit)
         self.y = Axis("share", "Blocks at most this long", (0, 1.04), "%")
@@ -72,15 +70,15 @@ class SmView(View):
     title = "Blocks on each SM"
     is_dynamic = has_details = True
 
-    def __init__(self, launch: Launch, schedule: xr.Dataset) -> None:
+    def __init__(self, launch: Launch, schedule: Schedule) -> None:
         clock, self._launch = TimeAxis(launch, "timer"), launch
-        names = {"block_sm": "sm", "start_time": "start", "end_time": "end", "cycles": "cycles"}
-        blocks = pd.DataFrame({to: schedule[name].to_numpy() for name, to in names.items()})
+        times = {"start": schedule.start_time, "end": schedule.end_time}
+        blocks = pd.DataFrame({"sm": schedule.block_sm, **times, "cycles": schedule.cycles})
         self.x = clock.axis(blocks["end"].to_numpy().max(initial=1))
         blocks[["start", "end"]] = blocks[["start", "end"]] / clock.ticks_per_unit
-        self._blocks = blocks.assign(grid=schedule["grid"].to_numpy())
+        self._blocks = blocks.assign(grid=schedule.grid)
         self._sms = int(blocks["sm"].to_numpy().max(initial=0)) + 1
-        self._slots = int(max(schedule["slots"].to_numpy(), default=resident_blocks(launch)))
+        self._slots = int(max(schedule.slots, default=resident_blocks(launch)))
         self.y = Axis("sm", "SM", (-0.5, self._sms - 0.5), finest=1, rules=[])
         self.height = int(np.clip(110 + 14 * self._sms, 200, 440))
         tab = next(
@@ -89,12 +87,12 @@ class SmView(View):
         self.hint = tab and f"click a block for its {tab.lower()}"
         self._describe = partial(_describe, launch, self._blocks, clock.unit, tab)
 
-        caption, self._tail = f"{schedule['waves'].item():.2f} waves", _NO_BOXES
-        if schedule["tail_effect"].size and len(blocks):
-            ends = np.sort(blocks["end"])[-int(schedule["slots"].sum()) :]
+        caption, self._tail = f"{schedule.waves:.2f} waves", _NO_BOXES
+        if schedule.tail_effect is not None:
+            ends = np.sort(blocks["end"])[-int(schedule.slots.sum()) :]
             self._tail = corners(ends[0], -1, ends[-1], self._sms)
-            caption += f". Tail effect {schedule['tail_effect'].item():.1%}"
-            caption += f". Scheduling takes {schedule['scheduling_share'].item():.1%} of the cycles"
+            caption += f". Tail effect {schedule.tail_effect:.1%}"
+            caption += f". Scheduling takes {schedule.scheduling_share:.1%} of the cycles"
         self.caption, self.stamp = (
             with_caveats(caption, launch, "block_sched"),
             sample_stamp(launch),

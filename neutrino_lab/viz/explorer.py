@@ -80,8 +80,6 @@ class Explorer:
         if not hasattr(shell, "kernel"):
             print(self)
             return
-        from neutrino_lab.viz.widget import ExplorerWidget
-
         with progress_bar():
             navigator = self.navigator()
             # Outputs of their own, as only those show in a notebook that is untrusted or converted.
@@ -89,6 +87,9 @@ class Explorer:
         for still in stills:
             _publish(still)
         if navigator.overview.groups:
+            # The stills are in sight while Bokeh loads.
+            from neutrino_lab.viz.widget import ExplorerWidget
+
             widget: Any = ExplorerWidget(navigator, len(stills))
             self._widget = widget
             _widgets.add(widget)

@@ -7,9 +7,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from neutrino_lab import analysis
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.analysis.stream_spans import stream_spans
 from neutrino_lab.analysis.warp_spans import WAITS, warp_spans
 from neutrino_lab.errors import TraceError
@@ -110,14 +112,14 @@ def _inside_launches(trace: Trace) -> Iterator[Process]:
 def _blocks(launch: Launch) -> Iterator[Process]:
     """With times in ticks of the global timer."""
     if "block_sched" in launch.maps and "start_time" not in launch.info.unrecorded:
-        schedule = analysis.scheduling(launch)[["block_sm", "start_time", "end_time", "cycles"]]
-        blocks = schedule.to_dataframe().sort_values("block_sm", kind="stable").reset_index()
+        found = schedule(launch)
+        order = np.argsort(found.block_sm, kind="stable")
         columns = {
-            "track": "SM " + blocks["block_sm"].astype(str),
-            "name": [block_name(launch, block) for block in blocks["grid"].tolist()],
-            "start": blocks["start_time"],
-            "end": blocks["end_time"],
-            "args": [{"cycles": cycles} for cycles in blocks["cycles"].tolist()],
+            "track": [f"SM {sm}" for sm in found.block_sm[order].tolist()],
+            "name": [block_name(launch, block) for block in found.grid[order].tolist()],
+            "start": found.start_time[order],
+            "end": found.end_time[order],
+            "args": [{"cycles": cycles} for cycles in found.cycles[order].tolist()],
         }
         yield "blocks", pd.DataFrame(columns)
     if "warp_timeline" in launch.maps:

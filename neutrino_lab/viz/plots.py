@@ -10,6 +10,7 @@ import pandas as pd
 
 from neutrino_lab import analysis
 from neutrino_lab.analysis.access_counting import AccessFilter
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.analysis.time_bases import TimeBase, check_time_base
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.schema import ACCESS_KINDS
@@ -87,12 +88,12 @@ def block_cdf(launch: Launch) -> Any:
     The launch needs the probe `block_sched`. A block's time runs from the start of its first warp
     to the end of its last.
     """
-    return _plot(CdfView(launch, analysis.scheduling(launch)))
+    return _plot(CdfView(launch, schedule(launch)))
 
 
 def sm_timeline(launch: Launch) -> Any:
     """The blocks on each SM over the global timer, as a `hv.DynamicMap`. Needs `block_sched`."""
-    return _plot(SmView(launch, analysis.scheduling(launch)))
+    return _plot(SmView(launch, schedule(launch)))
 
 
 def warp_timeline(launch: Launch, block: int = 0) -> Any:

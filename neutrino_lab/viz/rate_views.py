@@ -1,8 +1,11 @@
 """Bytes and FLOPs over time, and against the device's peaks."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from neutrino_lab.trace import Launch
 from neutrino_lab.viz import chart
@@ -10,6 +13,9 @@ from neutrino_lab.viz.chart import Axis, Boxes, Dots, Image, Lines, Mark, corner
 from neutrino_lab.viz.time_axis import TimeAxis
 from neutrino_lab.viz.view import FixedView
 from neutrino_lab.viz.wording import number, prefixed, sample_stamp, with_caveats, with_prefix
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 #: What `throughput` can hold: its title, its map and its colour.
 AMOUNTS = {

@@ -7,6 +7,7 @@ from neutrino_lab import analysis
 from neutrino_lab.analysis.field_spread import field_spread
 from neutrino_lab.analysis.meanings import amount_fields, clock_field
 from neutrino_lab.analysis.required import builtin_map
+from neutrino_lab.analysis.schedule import schedule
 from neutrino_lab.analysis.site_figures import site_figures
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace.launch import NoSuchMapError
@@ -101,9 +102,8 @@ def _warps(page: Page, contents: Contents, choices: Choices) -> None:
 
 
 def _blocks(page: Page, contents: Contents, choices: Choices) -> None:
-    schedule = contents.of(analysis.scheduling)
-    page.add(CdfView(contents.launch, schedule))
-    page.add(SmView(contents.launch, schedule))
+    page.add(CdfView(contents.launch, contents.of(schedule)))
+    page.add(SmView(contents.launch, contents.of(schedule)))
 
 
 def _throughput(page: Page, contents: Contents, choices: Choices) -> None:

@@ -118,6 +118,13 @@ def test_copies_race_only_where_their_rows_meet(shift, races):
     assert "bounds were not checked" in found.attrs["notes"][-1]
 
 
+def test_a_race_is_found_among_thousands_of_pages():
+    pages = np.random.default_rng(0).permutation(1 << 16)[: 200 * 32].reshape(200, 32)
+    stores = [access(0, lanes, kind="store") for lanes in (BASE + 512 * pages).tolist()]
+    found = hazards(dmat_launch([[stores[:101]], [stores[100:]]]))
+    assert found[["requests", "address"]].values.tolist() == [[2, BASE + 512 * pages[100, 0]]]
+
+
 def test_a_race_is_the_first_finding_and_names_its_element():
     out = np.zeros((4, 32), np.float32)
     store = access(0, out[2].ctypes.data, kind="store", site=2)

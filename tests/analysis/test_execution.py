@@ -40,6 +40,25 @@ def test_a_block_replaces_the_resident_one_that_ended_first():
     assert found.tail_effect == pytest.approx((0 + 200 + 200) / (3 * 400))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_replay_equals_a_list_of_resident_blocks(seed):
+    start, elapsed, sm = np.random.default_rng(seed).integers(0, [60, 12, 3], (200, 3)).T
+    expected = []
+    for number in range(3):
+        resident, slots, execution, gaps = [], 0, 0, 0
+        for block in sorted(np.flatnonzero(sm == number), key=start.__getitem__):
+            if resident and (first := min(resident))[0] <= start[block]:
+                resident.remove(first)
+                execution, gaps = execution + first[1], gaps + start[block] - first[0]
+            else:
+                slots += 1
+            resident.append((start[block] + elapsed[block], elapsed[block]))
+        expected.append([slots, execution, gaps])
+    found = analysis.scheduling(block_sched_launch(start[:, None], elapsed[:, None], sm[:, None]))
+    columns = found[["slots", "execution_cycles", "scheduling_cycles"]].to_dataframe()
+    assert columns.values.tolist() == expected
+
+
 def test_one_long_block_is_a_finding():
     elapsed = np.where(np.arange(132) == 7, 4_000_000, 1_000_000)[:, None]
     found = analysis.findings(block_sched_launch(0, elapsed, np.arange(132)[:, None]))
