@@ -3,30 +3,44 @@
 It needs Triton, and no GPU.
 """
 
+import json
 import os
 import re
-import statistics
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Callable
-from functools import partial
 from itertools import product
+from pathlib import Path
 
 import pandas as pd
 from triton.backends.compiler import GPUTarget
 
-import neutrino_lab as lab
 from benchmarks import held_out, triton_baseline
-from neutrino_lab.engine import cache
 from neutrino_lab.engine.kernel.nvrtc import compile_cuda
 from neutrino_lab.engine.ptx import assembler
 
-CAPABILITY, MODULE_BYTES, REPEATS = 90, 5_000_000, 3
+CAPABILITY, MODULE_BYTES = 90, 5_000_000
 PROBES = ("block_sched", "dmat")
-STATES = ("empty cache", "from disk")
+REPEATS = {"ptx": 2, "sass": 1}
+#: It imports what a `profile` block has imported before its first launch.
+_PROCESS = """
+import json, sys, time
+import numpy
+
+code, marks = open(sys.argv[1], "rb").read(), [time.perf_counter()]
+import cuda.pathfinder
+from neutrino_lab import instrument, profile
+from neutrino_lab.engine import cache
+
+for _ in range(2):
+    marks.append(time.perf_counter())
+    instrument(code, *sys.argv[2:])
+    cache._recent.clear()
+print(json.dumps(list(1000 * numpy.diff([*marks, time.perf_counter()]))))
+"""
 
 
-def cases() -> dict[str, tuple[str | bytes, str, str]]:
+def cases() -> dict[str, tuple[bytes, str, str]]:
     """Each one's code, kernel and route."""
     target, found = GPUTarget("cuda", CAPABILITY, 32), {}
     for name in triton_baseline.BASELINES:
@@ -35,7 +49,7 @@ def cases() -> dict[str, tuple[str | bytes, str, str]]:
     ptx = _held_out_ptx()
     text, code = _grown(ptx, len(ptx)), _assembled(_grown(ptx, len(_assembled(ptx))))
     return found | {
-        "one kernel of 5 MB by ptx": (text, "stencil", "ptx"),
+        "one kernel of 5 MB by ptx": (text.encode(), "stencil", "ptx"),
         "one kernel of 5 MB by sass": (code, "stencil", "sass"),
     }
 
@@ -57,26 +71,35 @@ def _assembled(ptx: str) -> bytes:
     return assembler.assemble(ptx, f"sm_{CAPABILITY}", assembler.installed())
 
 
-def _milliseconds(instrument: Callable[[], object]) -> list[float]:
-    """For each of `STATES`."""
-    times = []
-    with tempfile.TemporaryDirectory() as os.environ["NEUTRINO_CACHE"]:
-        for _ in STATES:
-            cache._recent.clear()
-            start = time.perf_counter()
-            instrument()
-            times.append(1000 * (time.perf_counter() - start))
-    return times
+def _milliseconds(code: bytes, probe: str, kernel: str, route: str) -> dict[str, float]:
+    """One process fills the cache and reads it, and a second one reads it."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "code")).write_bytes(code)
+        command = [sys.executable, "-c", _PROCESS, path, probe, kernel, f"sm_{CAPABILITY}", route]
+        environment = os.environ | {"NEUTRINO_CACHE": folder}
+        (_, built, again), (imports, read, _) = (
+            json.loads(subprocess.check_output(command, env=environment)) for _ in range(2)
+        )
+    return {
+        "new process, empty cache": built,
+        "new process, from disk": read,
+        "from disk": again,
+        "imports": imports,
+    }
+
+
+def table() -> pd.DataFrame:
+    """Milliseconds, as the least of `REPEATS`. The other columns leave out the imports."""
+    rows = [
+        {"kernel": case, "probe": probe} | _milliseconds(code, probe, kernel, route)
+        for (case, (code, kernel, route)), probe in product(cases().items(), PROBES)
+        for _ in range(REPEATS[route])
+    ]
+    return pd.DataFrame(rows).groupby(["kernel", "probe"], sort=False).min().round().astype(int)
 
 
 def main() -> None:
-    rows: dict[str, dict[tuple[str, str], float]] = {}
-    for (case, (code, kernel, route)), probe in product(cases().items(), PROBES):
-        instrument = partial(lab.instrument, code, probe, kernel, f"sm_{CAPABILITY}", route)
-        runs = zip(*(_milliseconds(instrument) for _ in range(REPEATS)), strict=True)
-        for state, times in zip(STATES, runs, strict=True):
-            rows.setdefault(case, {})[probe, state] = statistics.median(times)
-    print("Milliseconds", pd.DataFrame(rows).T.round().astype(int).to_string(), sep="\n")
+    print("Milliseconds", table().to_string(), sep="\n")
 
 
 if __name__ == "__main__":
