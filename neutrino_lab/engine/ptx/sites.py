@@ -42,6 +42,9 @@ class SiteFinder:
     ) -> None:
         self._module, self._probe, self._sources = module, probe, sources
         self._decodes_descriptors = decodes_descriptors
+        self._inner_hooks = [
+            hook for hook in probe.hooks if hook.positions != (tracepoints.KERNEL,)
+        ]
         #: The frames and regions of all that the probe would attach to without its focus.
         self.candidates: set[tuple[Frames, tuple[str, ...]]] = set()
         spans = sources.spans.values() if uses_regions(probe) else ()
@@ -51,6 +54,8 @@ class SiteFinder:
 
     def find(self, flow: Dataflow) -> list[Site]:
         """Where several start at one instruction, the outer one comes first."""
+        if not self._inner_hooks:
+            return []
         sites = list(self._function(flow))
         for block in (block for block in flow.graph.blocks if block.instructions):
             sites += self._basic_block(block)
@@ -135,7 +140,7 @@ class SiteFinder:
             each for each in instructions.accesses(instruction) if self._is_possible(flow, each)
         ]
         hooks: dict[Access | None, list[Hook]] = {}
-        for hook in self._probe.hooks:
+        for hook in self._inner_hooks:
             named = (
                 instructions.match(position, instruction, found) for position in hook.positions
             )
