@@ -1,7 +1,5 @@
 """Decode a kernel, and the functions that it can reach, into steps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -69,17 +67,21 @@ class _FunctionDecoder:
         routine, function = self._routine, self._routine.function
         routine.entry = len(self._steps)
         if not function.is_entry:
-            with _reporting(f"the parameters of {function.name}"):
+            try:
                 routine.parameters = [self._scope.bytes_writer(p.name) for p in function.params]
                 routine.results = [self._scope.bytes_reader(r.name) for r in function.returns]
+            except UnsupportedError as error:
+                raise _refusal(f"the parameters of {function.name}", error) from None
         for block, is_latch in self._layout.places:
             if is_latch:
                 self._steps.append(Step(Jump([self._spans[Place(block)].start]), routine))
                 continue
             for instruction in self._graph.blocks[block].instructions:
-                source = source_of(instruction, self._scope.code.module)
-                with _reporting(f"`{instruction.mnemonic}` at {source}"):
+                try:
                     self._steps.append(self._step(block, instruction))
+                except UnsupportedError as error:
+                    source = source_of(instruction, self._scope.code.module)
+                    raise _refusal(f"`{instruction.mnemonic}` at {source}", error) from None
             falls_through = block + 1 in self._graph.blocks[block].successors
             link = Jump([self._target(block, block + 1)]) if falls_through else Return()
             self._steps.append(Step(link, routine))
@@ -120,12 +122,8 @@ def _can_poll(instruction: Instruction) -> bool:
     return instruction.opcode == "atom" or bool(is_fresh_load)
 
 
-@contextmanager
-def _reporting(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedError as error:
-        detail = f": {error}" if str(error) else ""
-        raise KernelError(
-            f"The CPU executor does not support {subject}{detail}. Run this kernel on a GPU."
-        ) from None
+def _refusal(subject: str, error: UnsupportedError) -> KernelError:
+    detail = f": {error}" if str(error) else ""
+    return KernelError(
+        f"The CPU executor does not support {subject}{detail}. Run this kernel on a GPU."
+    )

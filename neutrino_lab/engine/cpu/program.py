@@ -21,6 +21,7 @@ from neutrino_lab.engine.demangling import demangle
 from neutrino_lab.errors import KernelError, PtxSyntaxError
 from neutrino_lab.ptx_syntax import Variable, parse
 from neutrino_lab.ptx_syntax.flow import components, is_cycle
+from neutrino_lab.trace.collector import collector_paused
 
 Progress = Callable[[int, int], object]
 
@@ -36,6 +37,7 @@ class Program:
     between runs. Those that the program `shares` also has are the very same, at the same address.
     """
 
+    @collector_paused()
     def __init__(self, ptx: str, kernel: str, *, shares: Program | None = None) -> None:
         try:
             module = parse(ptx)

@@ -1,8 +1,9 @@
 """Turn the operands of one function into readers and writers."""
 
-import re
+import string
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -32,14 +33,28 @@ class Scope:
         self._declared = {variable.name.key: variable for variable in declared}
         self._declared[CARRY.key] = Variable(CARRY, "reg", "pred", 0, 0)
         self._slots: dict[str, int] = {}
+        # A probed kernel has many thousands of operands, and most of them repeat.
+        self._register = cache(self._find_register)
+        self._readers: dict[tuple[object, ...], Reader] = {}
 
     def reader(self, operand: Operand, ptx_type: str) -> Reader:
+        key: tuple[object, ...]
+        if isinstance(operand, Name):
+            key = ptx_type, operand.key, operand.negated, operand.offset
+        elif isinstance(operand, Immediate):
+            # 0, 0.0 and -0.0 are equal, and their bits are not.
+            key = ptx_type, repr(operand.value), operand.bits, operand.width
+        else:
+            raise UnsupportedError("an operand should be a register or a number")
+        if key not in self._readers:
+            self._readers[key] = self._new_reader(operand, ptx_type)
+        return self._readers[key]
+
+    def _new_reader(self, operand: Name | Immediate, ptx_type: str) -> Reader:
         dtype = DTYPES[ptx_type]
         if isinstance(operand, Immediate):
             value = literal(operand, ptx_type)
             return lambda lanes: value
-        if not isinstance(operand, Name):
-            raise UnsupportedError("an operand should be a register or a number")
         if not self.register(operand):
             number = self._named_number(operand)
             unsigned = unsigned_dtype(dtype)
@@ -129,13 +144,14 @@ class Scope:
         return write_rows
 
     def register(self, name: Name) -> Variable | None:
-        key = name.key.partition(".")[0]
+        return self._register(name.key.partition(".")[0])
+
+    def _find_register(self, key: str) -> Variable | None:
         variable = self._declared.get(key)
         if variable and variable.count is None:
             return variable if variable.space == "reg" else None
         # `%r12` may come from `%r<20>` or from `%r1<5>`.
-        digits = re.search(r"\d*$", key)
-        for split in range(digits.start() if digits else len(key), len(key)):
+        for split in range(len(key.rstrip(string.digits)), len(key)):
             family = self._declared.get(key[:split])
             if family and int(key[split:]) < (family.count or 0):
                 return family

@@ -1,11 +1,9 @@
 """Opening one trace. The index is read at once, and records whenever they are used."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from neutrino_lab.errors import TraceError
+from neutrino_lab.trace.collector import collector_paused
 from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.metadata import KernelCode
 from neutrino_lab.trace.storage import maps
@@ -23,7 +21,7 @@ _SOURCES = dict[str, str]
 
 def read(place: Place) -> Contents:
     """The launches and the notes of a trace."""
-    with explained(place), _without_collections():
+    with explained(place), collector_paused():
         if (version := (trace_attributes(place) or {})["format_version"]) > FORMAT_VERSION:
             raise TraceError(
                 f"The trace '{place}' has format version {version}, and the newest known here is "
@@ -49,18 +47,6 @@ def read(place: Place) -> Contents:
             for line in sorted(lines["launch"], key=lambda line: line["number"])
         ]
         return launches, lines["note"] + ([] if is_whole else [_UNFINISHED])
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The cycle collector would double the time to build many launches, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _check_rows(folder: Folder, entries: list[dict[str, Any]]) -> None:
