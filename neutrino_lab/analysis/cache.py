@@ -6,10 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from neutrino_lab.analysis.batching import map_batches
-from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined
+from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined, next_lane
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
 from neutrino_lab.analysis.lane_spans import Accesses, lane_size
 from neutrino_lab.analysis.request_costs import SECTOR_BYTES
@@ -49,7 +50,7 @@ def cache(launch: Launch, *, l2_bytes: int | None = None, bins: int = 128) -> xr
     l2_bytes = l2_bytes or launch.device.properties.get("l2_cache_size")
     times, sectors, every = _followed_accesses(launch)
     order = np.argsort(times, kind="stable")
-    distinct, names = np.unique(sectors[order], return_inverse=True)
+    names, distinct = pd.factorize(sectors[order])
     shift = bin_shift(times.max(initial=0), bins)
     distances, windows = _reuse(names, times[order] >> shift, len(distinct))
 
@@ -108,8 +109,9 @@ def _list_sectors(accesses: Accesses, times: Integers, level: int, found: Intege
     count = 0
     for event, mask in enumerate(accesses.masks):
         first, rows, highest = count, accesses.rows[event], -1
-        for lane in range(accesses.addresses.shape[1]):
-            size = lane_size(accesses.sizes, mask, event, lane)
+        while mask:
+            lane, mask = next_lane(mask)
+            size = lane_size(accesses.sizes, event, lane)
             for row in range(rows if size else 0):
                 start = accesses.addresses[event, lane] + row * accesses.pitches[event]
                 for sector in range(start >> 5, ((start + size // rows - 1) >> 5) + 1):

@@ -56,6 +56,16 @@ class _Part:
         return numba.typeof(self._jitted)
 
 
+class _TrailingZeros:
+    @property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+        from numba.cpython.unsafe.numbers import trailing_zeros
+
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(trailing_zeros)
+
+
 class _Loop:
     """Calls by Numba's own convention: where to put a result and an exception, then flat values."""
 
@@ -107,6 +117,15 @@ def _numba_type(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C")
     return numba.float64 if isinstance(value, float) else numba.int64
+
+
+_trailing_zeros = cast(Callable[[int], int], _TrailingZeros())
+
+
+@inlined
+def next_lane(mask: int) -> tuple[int, int]:
+    """A mask's first lane, and its others. A test of each lane mispredicts on irregular masks."""
+    return _trailing_zeros(mask), mask & mask - 1
 
 
 @inlined

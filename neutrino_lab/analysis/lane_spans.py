@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import Integers, inlined, lane_rows
+from neutrino_lab.analysis.compiling import Integers, inlined, lane_rows, next_lane
 from neutrino_lab.trace import Batch, Launch
 
 
@@ -49,8 +49,9 @@ def event_span(addresses: Integers, sizes: Integers, mask: int, event: int) -> t
         for lane in range(32):
             low, high = min(low, addresses[event, lane]), max(high, addresses[event, lane])
         return low, high + sizes[event, 0], 32 * sizes[event, 0]
-    for lane in range(addresses.shape[1]):
-        size = lane_size(sizes, mask, event, lane)
+    while mask:
+        lane, mask = next_lane(mask)
+        size = lane_size(sizes, event, lane)
         if size:
             low, high = min(low, addresses[event, lane]), max(high, addresses[event, lane] + size)
             total += size
@@ -58,6 +59,6 @@ def event_span(addresses: Integers, sizes: Integers, mask: int, event: int) -> t
 
 
 @inlined
-def lane_size(sizes: Integers, mask: int, event: int, lane: int) -> int:
-    size: int = sizes[event, min(lane, sizes.shape[1] - 1)] * (mask >> lane & 1)
+def lane_size(sizes: Integers, event: int, lane: int) -> int:
+    size: int = sizes[event, min(lane, sizes.shape[1] - 1)]
     return size

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neutrino_lab.analysis.compiling import Integers, compiled, lane_rows
+from neutrino_lab.analysis.compiling import Integers, compiled, lane_rows, next_lane
 from neutrino_lab.analysis.lane_clocks import with_one_clock
 from neutrino_lab.analysis.meanings import AccessFields
 from neutrino_lab.trace import Batch
@@ -108,9 +108,7 @@ def _match(
     for event in range(len(masks)):
         slot, mask = sites[event] % _REMEMBERED_SITES, masks[event]
         if latest[slot] >= 0 and mask:
-            known, leader = examples[latest[slot]], 0
-            while not mask >> leader & 1:
-                leader += 1
+            known, leader = examples[latest[slot]], next_lane(mask)[0]
             shift = addresses[event, leader] - addresses[known, leader]
             differences = mask ^ masks[known] | sites[event] ^ sites[known]
             differences |= kinds[event] ^ kinds[known] | rows[event] ^ rows[known]
@@ -140,24 +138,26 @@ def _describe(
     addresses, sizes, masks, sites, kinds, rows, pitches = events
     end = 0
     for index, event in enumerate(examples):
-        first, pattern = end, patterns[index]
+        first, pattern, mask = end, patterns[index], masks[event]
         pattern[NARROWEST] = PIECE_BYTES
-        for lane in range(addresses.shape[1]):
+        while mask:
+            lane, mask = next_lane(mask)
             address, size = addresses[event, lane], sizes[event, min(lane, sizes.shape[1] - 1)]
             # Triton masks a cp.async by a size of 0, and its address may then lie anywhere.
-            if not masks[event] >> lane & 1 or (size == 0 and rows[event]):
+            if size == 0 and rows[event]:
                 continue
             if rows[event] == 0:
                 pattern[UNKNOWN] += 1
                 continue
             pattern[NARROWEST] = min(pattern[NARROWEST], size)
             pattern[WIDEST] = max(pattern[WIDEST], size)
-            pieces = (size // rows[event] + PIECE_BYTES - 1) // PIECE_BYTES
+            row_bytes = size if rows[event] == 1 else size // rows[event]
+            pieces = (row_bytes + PIECE_BYTES - 1) // PIECE_BYTES
             if pieces == rows[event] == 1 and end > first:
                 stride, count = np.int64(steps[end - 1, 0]), steps[end - 1, 1]
                 gap = address - starts[end - 1]
                 if 0 <= gap < _INT32 and (count == 1 or gap == stride * count):
-                    steps[end - 1, 0], steps[end - 1, 1] = gap // count, count + 1
+                    steps[end - 1, 0], steps[end - 1, 1] = gap if count == 1 else stride, count + 1
                     continue
             for row in range(rows[event] if pieces else 0):
                 starts[end] = address + row * pitches[event]
@@ -175,7 +175,7 @@ def _describe(
 
 def touched_pages(packed: Packed, page_bytes: int) -> Integers:
     """Sorted and distinct."""
-    bits, room = page_bytes.bit_length() - 1, np.empty(1 << 16, np.int64)
+    bits, room = page_bytes.bit_length() - 1, np.empty((1 << 16) + 2 * len(packed.starts), np.int64)
     seen = np.empty(_REMEMBERED_PAGES, np.int64)
     if (count := _list_pages(packed, bits, seen, room)) > len(room):
         _list_pages(packed, bits, seen, room := np.empty(count, np.int64))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined
+from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined, next_lane
 
 SECTOR_BYTES = 32
 #: How a site is counted. In SHARED_SERIAL, even lanes with the same address take turns.
@@ -60,9 +60,7 @@ def _tally(
         mask, mode, site, weight = masks[event], modes[event], sites[event], weights[event]
         if mode == IGNORED or not mask:
             continue
-        first = 0
-        while not mask >> first & 1:
-            first += 1
+        first = next_lane(mask)[0]
         base, size = addresses[event, first] & -128, sizes[event, 0]
         if mode == BULK:
             for lane in range(lanes):
@@ -85,8 +83,7 @@ def _tally(
         if differs:
             for lane in range(lanes):
                 known[slot, lane] = pattern[lane]
-            apart = _are_apart(pattern, 11 if mode == GLOBAL else 8, marks)
-            nbytes, cost, ideal, width = _costs(pattern, mode, apart, seen, depths)
+            nbytes, cost, ideal, width = _costs(pattern, mode, marks, seen, depths)
             for column, fact in enumerate((mode, nbytes, cost, ideal, width)):
                 facts[slot, column] = fact
 
@@ -127,7 +124,7 @@ def _is_new(seen: Integers, key: int) -> bool:
 
 @inlined
 def _costs(
-    pattern: Integers, mode: int, apart: bool, seen: Integers, depths: Integers
+    pattern: Integers, mode: int, marks: NDArray[np.uint8], seen: Integers, depths: Integers
 ) -> tuple[int, ...]:
     """Distinct bytes, cost, ideal cost and width. The ideal packs the lanes' bytes with no gaps."""
     asked = width = active = 0
@@ -135,6 +132,10 @@ def _costs(
         size = pattern[lane] & 63
         asked, width, active = asked + size, max(width, size), active + (pattern[lane] != 0)
     distinct, cost = asked, active if mode == GLOBAL else 0
+    sectors = _ordered_sectors(pattern) if mode == GLOBAL else 0
+    if sectors:
+        return distinct, sectors, min(sectors, -(-asked // SECTOR_BYTES)), width
+    apart = _are_apart(pattern, 11 if mode == GLOBAL else 8, marks)
     if not apart:
         seen[:], distinct, cost = _UNSEEN, 0, 0
         for word in pattern:
@@ -160,6 +161,17 @@ def _costs(
                     depths[word >> 8 & _BANKS - 1] += 1
             cost += _greatest(depths)
     return distinct, cost, min(cost, -(-asked // _WAVEFRONT_BYTES)), width
+
+
+@inlined
+def _ordered_sectors(pattern: Integers) -> int:
+    """Their number if the lanes' addresses rise, as is usual under any mask, and otherwise 0."""
+    sectors, previous, rises = 0, -_UNSEEN, True
+    for word in pattern:
+        rises &= (word == 0) | (word >> 6 > previous >> 6)
+        sectors += (word != 0) & (word >> 11 != previous >> 11)
+        previous = word or previous
+    return sectors * rises
 
 
 @inlined

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from neutrino_lab.analysis.batching import merge_batches
-from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to
+from neutrino_lab.analysis.compiling import Integers, compiled, count_up_to, next_lane
 from neutrino_lab.analysis.lane_spans import Accesses, access_field_names, event_span, lane_size
 from neutrino_lab.analysis.required import required_map
 from neutrino_lab.analysis.results import described
@@ -60,8 +60,9 @@ def _add_traffic(accesses: Accesses, index: TensorIndex, traffic: Integers) -> N
         if high <= index.edges[piece] and (is_vacant or index.layouts[owner, 2]):
             traffic[owner, kind] += weight * total
             continue
-        for lane in range(addresses.shape[1]):
-            size = lane_size(sizes, mask, event, lane)
+        while mask:
+            lane, mask = next_lane(mask)
+            size = lane_size(sizes, event, lane)
             if size:
                 address = addresses[event, lane]
                 here = piece

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, count_up_to, inlined
+from neutrino_lab.analysis.compiling import (
+    SCRAMBLER,
+    Integers,
+    compiled,
+    count_up_to,
+    inlined,
+    next_lane,
+)
 from neutrino_lab.analysis.lane_spans import Accesses, event_span, lane_size
 from neutrino_lab.probes.schema import ACCESS_KINDS
 
@@ -81,7 +88,9 @@ def written_bytes(accesses: Accesses) -> tuple[ByteSet, ByteSet]:
 def store_spans(accesses: Accesses) -> Integers:
     """Rows of event, start and end. Lanes that store side by side make one row."""
     stores = np.flatnonzero(accesses.kinds == _STORE)
-    spans = np.empty((len(stores), 3), np.int64)
+    # That is enough where only idle lanes part the stores of a warp.
+    masks = accesses.masks[stores].view(np.uint64)
+    spans = np.empty((np.bitwise_count(masks & ~(masks << 1)).sum(), 3), np.int64)
     if (count := _fill_spans(accesses, stores, spans)) > len(spans):
         _fill_spans(accesses, stores, spans := np.empty((count, 3), np.int64))
     return spans[:count]
@@ -93,8 +102,9 @@ def _fill_spans(accesses: Accesses, stores: Integers, spans: Integers) -> int:
     addresses, sizes, count = accesses.addresses, accesses.sizes, 0
     for event in stores:
         mask, rows, start, end = accesses.masks[event], accesses.rows[event], 0, _FREE
-        for lane in range(addresses.shape[1]):
-            size = lane_size(sizes, mask, event, lane)
+        while mask:
+            lane, mask = next_lane(mask)
+            size = lane_size(sizes, event, lane)
             for row in range(rows if size else 0):
                 address = addresses[event, lane] + row * accesses.pitches[event]
                 if address != end:
@@ -154,11 +164,14 @@ def first_members(spans: Integers, members: ByteSet) -> Integers:
 
 @compiled
 def _find_members(spans: Integers, members: ByteSet, found: Integers) -> None:
+    page, row = _FREE, -1
     for span in range(len(spans)):
         start, end = spans[span, 1], spans[span, 2]
         while start < end and found[span] < 0:
-            row = count_up_to(members.pages, start >> 9) - 1
-            if row >= 0 and members.pages[row] == start >> 9:
+            if start >> 9 != page:
+                page = start >> 9
+                row = count_up_to(members.pages, page) - 1
+            if row >= 0 and members.pages[row] == page:
                 hits = members.bits[row, start >> 6 & _WORDS - 1] & _word_mask(start, end)
                 if hits:
                     found[span] = start
@@ -181,8 +194,9 @@ def _find_strays(accesses: Accesses, starts: Integers, ends: Integers, found: In
         rows, at = accesses.rows[event], count_up_to(starts, low) - 1
         if not total or (rows == 1 and at >= 0 and high <= ends[at]):
             continue
-        for lane in range(addresses.shape[1] - 1, -1, -1):
-            size = lane_size(sizes, mask, event, lane)
+        while mask and found[event] < 0:
+            lane, mask = next_lane(mask)
+            size = lane_size(sizes, event, lane)
             if size:
                 address = addresses[event, lane]
                 reach = (rows - 1) * accesses.pitches[event] + size // rows if rows else 1

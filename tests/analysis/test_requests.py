@@ -107,3 +107,18 @@ def test_each_lane_pattern_costs_what_nsight_compute_counted(kernel):
 def test_a_stride_is_no_finding_if_other_loads_read_the_gaps(fields, expected):
     loads = [access(0, list(range(16 * i, 1024, 32)), nbytes=16, site=i) for i in range(fields)]
     assert findings(launch_of(encode(DMAT, [[loads]]))).kind.tolist() == expected
+
+
+@pytest.mark.parametrize("order", [np.sort, np.array])
+@pytest.mark.parametrize("words", [40, 400, 1 << 20])
+def test_sectors_and_bytes_equal_those_of_sets_under_any_mask(order, words):
+    rng = np.random.default_rng(0)
+    addresses = 4 * order(rng.integers(words, size=(300, 32)))
+    active = rng.random((300, 32)) < rng.random((300, 1))
+    active[np.arange(300), rng.integers(32, size=300)] = True
+    masks = (active @ (1 << np.arange(32))).tolist()
+    events = [access(0, row, mask=m) for row, m in zip(addresses.tolist(), masks, strict=True)]
+    (found,) = coalescing(launch_of(encode(DMAT, [[events]]))).itertuples()
+    touched = [row[kept] for row, kept in zip(addresses, active, strict=True)]
+    assert found.sectors == sum(len(set(each // 32)) for each in touched)
+    assert found.bytes == sum(4 * len(set(each)) for each in touched)
