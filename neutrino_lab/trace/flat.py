@@ -1,6 +1,7 @@
 """A map as a flat table of exact values."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +44,14 @@ def flat_records(
     columns: dict[str, Any] = {name: np.empty(rows, dtype) for name, dtype in dtypes.items()}
     start = 0
     for batch in _batches(records, chosen, names):
-        kept = chosen[batch.position, None] & (batch.active if by_lane else True)
-        stop = start + int(np.count_nonzero(kept))
+        kept = _Rows(batch, chosen[batch.position], by_lane)
+        stop = start + kept.count
         grid = launch.recorded_blocks[batch.position]
         values = {"grid": grid, "warp": batch.warp, "event": batch.event}
         values |= {"lane": np.arange(batch.warp_size)[None]} if by_lane else {}
         values |= {labels[name]: value for name, value in batch.fields.items()}
         for name, value in values.items():
-            _fill(columns[name][start:stop], value, kept)
+            kept.fill(columns[name][start:stop], value)
         start = stop
     for name, meanings in named.items():
         columns[name] = pd.Categorical.from_codes(columns[name], pd.Index(meanings))
@@ -118,9 +119,29 @@ def _count_rows(
     return rows
 
 
-def _fill(column: NDArray[Any], value: NDArray[Any], kept: NDArray[np.bool_]) -> None:
-    by_event = value[:, None] if value.ndim == 1 else value
-    if len(column) == kept.size:
-        column.reshape(kept.shape)[:] = by_event
-    else:
-        column[:] = np.broadcast_to(by_event, kept.shape)[kept]
+class _Rows:
+    """The events of a batch, or their active lanes, that make rows of the table."""
+
+    def __init__(self, batch: Batch, chosen: NDArray[np.bool_], by_lane: bool) -> None:
+        self._kept = chosen[:, None] & (batch.active if by_lane else True)
+        self.count = int(np.count_nonzero(self._kept))
+
+    def fill(self, column: NDArray[Any], value: NDArray[Any]) -> None:
+        """`value` has a value for each event, for each lane, or for both."""
+        value, kept = value[:, None] if value.ndim == 1 else value, self._kept
+        if self.count == kept.size:
+            column.reshape(kept.shape)[:] = value
+        elif value.shape[1] == 1 or not value.strides[1]:
+            column[:] = value[:, 0].repeat(self._per_event)
+        else:
+            # Several times as quick as a mask, where the active lanes are irregular.
+            places = self._places if len(value) == len(kept) else self._places % kept.shape[1]
+            column[:] = value.take(places)
+
+    @cached_property
+    def _per_event(self) -> NDArray[np.intp]:
+        return np.asarray(np.count_nonzero(self._kept, 1))
+
+    @cached_property
+    def _places(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self._kept)

@@ -33,6 +33,7 @@ class Trace:
         self.all_launches = list(launches)
         self.notes = list(notes)
         self._why_empty = "No kernel was launched."
+        self._sorted_out: tuple[list[Launch], list[Launch]] = [], []
 
     def __len__(self) -> int:
         return len(self._probed())
@@ -132,7 +133,11 @@ class Trace:
         storage.save(path, list(trace.all_launches), trace.notes)
 
     def _probed(self) -> list[Launch]:
-        return [launch for launch in self.all_launches if launch.info.status == "probed"]
+        # Comparing is far quicker than choosing again, which a loop over indices would do.
+        if self._sorted_out[0] != self.all_launches:
+            probed = [launch for launch in self.all_launches if launch.info.status == "probed"]
+            self._sorted_out = list(self.all_launches), probed
+        return self._sorted_out[1]
 
     def _subset(self, launches: Sequence[Launch], why_empty: str) -> Trace:
         subset = Trace(launches, self.notes)
