@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -63,7 +64,7 @@ class _Pairing:
     def __init__(self, launch: Launch) -> None:
         assert launch.code
         self.spans: list[_Span] = []
-        self._sites, self._assembly = launch.code.sites, launch.code.assembly.split("\n")
+        self._sites, self._code = launch.code.sites, launch.code
         self._by_mbarrier: dict[int, list[_Span]] = defaultdict(list)
         self._uncommitted: dict[int, list[_Span]] = defaultdict(list)
         self._groups: dict[tuple[int, str], deque[list[_Span]]] = defaultdict(deque)
@@ -93,6 +94,10 @@ class _Pairing:
             self._uncommitted[warp].append(span(unit))
         elif not opcode.lower().startswith(("ret", "exit")):
             span("barrier")
+
+    @cached_property
+    def _assembly(self) -> list[str]:
+        return self._code.assembly.split("\n")
 
     def _may_stay_pending(self, site: int) -> int:
         line = self._assembly[self._sites[site].assembly_line - 1]

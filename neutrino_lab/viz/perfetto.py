@@ -24,8 +24,7 @@ from neutrino_lab.viz.spans import stack
 from neutrino_lab.viz.time_axis import TimeAxis
 from neutrino_lab.viz.wording import shortened
 
-Event = dict[str, Any]
-#: A process's name, and its slices: rows of `track`, `name`, `start`, `end` in µs, and `args`.
+#: A process's name, and its slices: rows of `track`, `name`, `start`, `end` in µs, and JSON `args`.
 Process = tuple[str, pd.DataFrame]
 
 
@@ -54,25 +53,36 @@ def to_perfetto(
     with Path(path).expanduser().open("w", encoding="utf-8") as file:
         events = (e for pid, each in enumerate(processes, 1) for e in _events(pid, *each, threads))
         file.write('{"displayTimeUnit": "ns", "traceEvents": [')
-        file.writelines(f"{',' * bool(n)}\n{json.dumps(event)}" for n, event in enumerate(events))
+        file.writelines(f"{',' * bool(n)}\n{event}" for n, event in enumerate(events))
         file.write("\n]}\n")
 
 
-def _events(pid: int, name: str, slices: pd.DataFrame, threads: Iterator[int]) -> Iterator[Event]:
+def _events(pid: int, name: str, slices: pd.DataFrame, threads: Iterator[int]) -> Iterator[str]:
     """Slices of one thread must nest, so those of a track that overlap get threads of their own."""
     if slices.empty:
         return
-    yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
-    yield {"ph": "M", "name": "process_sort_index", "pid": pid, "args": {"sort_index": pid}}
+    yield _metadata("process_name", {"pid": pid}, name=name)
+    yield _metadata("process_sort_index", {"pid": pid}, sort_index=pid)
     # Perfetto would round starts and lengths to nanoseconds, and make neighbours overlap.
-    slices = slices.assign(**{end: (slices[end] * 1000).round() for end in ("start", "end")})
-    for track, members in slices.groupby("track", sort=False):
-        for _, level in members.groupby(stack(members["start"], members["end"])):
+    starts, ends = ((slices[end].to_numpy(float) * 1000).round() for end in ("start", "end"))
+    names, args = (slices[column].to_numpy(object) for column in ("name", "args"))
+    columns = names, starts / 1000, (ends - starts) / 1000, args
+    for track, rows in slices.groupby("track", sort=False).indices.items():
+        levels = stack(starts[rows], ends[rows])
+        for level in range(levels.max() + 1):
             place = {"pid": pid, "tid": next(threads)}
-            yield {"ph": "M", "name": "thread_name", **place, "args": {"name": track}}
-            for text, start, end, args in level[["name", "start", "end", "args"]].to_numpy():
-                times = {"ts": start / 1000, "dur": (end - start) / 1000}
-                yield {"ph": "X", "name": text, **place, **times, "args": args}
+            yield _metadata("thread_name", place, name=track)
+            # Encoding a dict for each of a million slices would take three times as long.
+            where, members = json.dumps(place)[1:-1], rows[levels == level]
+            for text, start, length, more in zip(
+                *(column[members].tolist() for column in columns), strict=True
+            ):
+                head = f'"ph": "X", "name": {json.dumps(text)}, {where}'
+                yield f'{{{head}, "ts": {start}, "dur": {length}, "args": {more}}}'
+
+
+def _metadata(kind: str, place: dict[str, int], **args: object) -> str:
+    return json.dumps({"ph": "M", "name": kind, **place, "args": args})
 
 
 def _streams(trace: Trace) -> Process:
@@ -80,7 +90,7 @@ def _streams(trace: Trace) -> Process:
     spans = spans.sort_values(["stream", "depth"], kind="stable")
     suffix = spans["kind"].map({"range": " ranges", "gap": " held up by the profiler"}).fillna("")
     args: Any = [
-        {} if kind in ("range", "gap") else _arguments(trace.all_launches[position])
+        json.dumps({} if kind in ("range", "gap") else _arguments(trace.all_launches[position]))
         for kind, position in zip(spans["kind"], spans["position"], strict=True)
     ]
     return "Streams", spans.assign(track=spans["stream"] + suffix.astype("str"), args=args)
@@ -119,20 +129,21 @@ def _blocks(launch: Launch) -> Iterator[Process]:
             "name": [block_name(launch, block) for block in found.grid[order].tolist()],
             "start": found.start_time[order],
             "end": found.end_time[order],
-            "args": [{"cycles": cycles} for cycles in found.cycles[order].tolist()],
+            "args": [f'{{"cycles": {cycles}}}' for cycles in found.cycles[order].tolist()],
         }
         yield "blocks", pd.DataFrame(columns)
     if "warp_timeline" in launch.maps:
         frequency, sites = analysis.sm_frequency(launch).cycles_per_tick, sites_of(launch)
+        about = [json.dumps({"at": line_name(site), "opcode": site.opcode}) for site in sites]
         starts = launch.warps("warp_timeline").start_time.min(1)
         for block, started in zip(launch.recorded_blocks.tolist(), starts, strict=True):
             spans = warp_spans(launch, block).sort_values(["warp", "kind"], kind="stable")
-            rows = list(zip(spans["warp"], spans["kind"], spans["site"], strict=True))
+            rows = spans[["warp", "kind", "site"]].to_numpy().tolist()
             columns = {
                 "track": [f"warp {w} {'waits' if kind in WAITS else kind}" for w, kind, _ in rows],
                 "name": [sites[s].region if kind == "region" else kind for _, kind, s in rows],
                 "start": started + spans["start"].to_numpy() / frequency,
                 "end": started + spans["end"].to_numpy() / frequency,
-                "args": [{"at": line_name(sites[s]), "opcode": sites[s].opcode} for *_, s in rows],
+                "args": [about[s] for *_, s in rows],
             }
             yield f"warps of {block_name(launch, block)}", pd.DataFrame(columns)

@@ -1,8 +1,7 @@
 """The names of sites, source lines and blocks."""
 
+from functools import lru_cache
 from pathlib import PurePath
-
-import numpy as np
 
 from neutrino_lab.trace import Launch
 from neutrino_lab.trace.metadata import Site
@@ -35,8 +34,13 @@ def site_name(launch: Launch, index: int) -> str:
 def source_line(launch: Launch, index: int) -> str:
     if launch.code is None or not (line := (site := launch.code.sites[index]).line):
         return ""
-    lines = launch.code.sources.get(site.file or "", "").split("\n")
+    lines = _lines(launch.code.sources.get(site.file or "", ""))
     return shortened(" ".join("".join(lines[line - 1 : line]).split()), _MAX_SOURCE)
+
+
+@lru_cache(8)
+def _lines(source: str) -> list[str]:
+    return source.split("\n")
 
 
 def site_lines(launch: Launch, index: int) -> list[str]:
@@ -54,5 +58,5 @@ def block_name(launch: Launch, block: int) -> str:
     x, y, z = launch.grid_dim or (1, 1, 1)
     if y * z == 1:
         return f"block {block}"
-    index = [int(each) for each in np.unravel_index(block, (z, y, x))][::-1]
+    index = [int(each) for each in (block % x, block // x % y, block // (x * y))]
     return f"block {block} {tuple(index[: 2 + (z > 1)])}"

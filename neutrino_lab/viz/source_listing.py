@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -21,6 +22,7 @@ from neutrino_lab.viz.wording import compact, number, shortened, with_caveats
 
 _BEFORE, _AFTER, _LEAD_IN, _MOST_COLUMNS = 5, 2, 40, 200
 _WHOLE_SOURCE, _WHOLE_ASSEMBLY = 60, 1500
+_KEPT_FILES = 8
 _TOKEN_CLASSES = {Token.Comment: "c", Token.Keyword: "k", Token.String: "s", Token.Number: "n"}
 
 
@@ -36,8 +38,8 @@ class Listing:
     findings: FindingsList
 
     def html(self, most_rows: int = 3000) -> str:
-        lines, sites = self._highlighted(), sites_of(self.launch)
         columns, numbers = self._columns(), self._shown_lines()
+        lines, sites = self._marked_up(numbers), sites_of(self.launch)
         badges = defaultdict(list)
         for rank, finding in self.findings.rows():
             if not pd.isna(finding.site):
@@ -52,7 +54,7 @@ class Listing:
         for index, line in enumerate(numbers[:most_rows]):
             if index and line > numbers[index - 1] + 1:
                 rows.append(tag("tr", tag("td", "⋮"), *(tag("td", css=c) for c in [*minor, ""])))
-            if not (self.file or lines[line - 1].strip()):
+            if not (self.file or lines[line].strip()):
                 continue
             here = self.sites.get(line, [])
             cells = [
@@ -60,7 +62,7 @@ class Listing:
                 for (figure, values), top, css in zip(columns, greatest, minor, strict=True)
             ]
             marks = (mark for site in here for mark in badges[site])
-            code = tag("td", tag("code", lines[line - 1]), *marks)
+            code = tag("td", tag("code", lines[line]), *marks)
             key = line_key(sites[here[0]]) if here else None
             pick = None if key is None else {"line": key}
             rows.append(tag("tr", tag("td", str(line)), *cells, code, pick=pick, data_line=key))
@@ -121,22 +123,35 @@ class Listing:
             }
         return sorted(n for n in shown if 1 <= n <= len(lines))
 
-    def _highlighted(self) -> list[str]:
-        """Each line as HTML."""
-        if not self.file:
-            lines = self.code.expandtabs(4).split("\n")
-            return [inert(shortened(line, _MOST_COLUMNS)) for line in lines]
-        language = "cuda" if re.search("__global__|__device__|#include", self.code) else "python"
-        lexer, found = get_lexer_by_name(language), [""]
-        for _, kind, text in lexer.get_tokens_unprocessed(self.code.expandtabs(4) + "\n"):
-            css = next((css for token, css in _TOKEN_CLASSES.items() if kind in token), None)
-            first, *rest = (
-                tag("i", inert(part), css=css) if css and part else inert(part)
-                for part in text.split("\n")
-            )
-            found[-1] += first
-            found += rest
-        return found
+    def _marked_up(self, numbers: list[int]) -> dict[int, str]:
+        if self.file:
+            lines = _highlighted(self.code, max(numbers, default=0))
+            return {number: lines[number - 1] for number in numbers}
+        lines = self.code.split("\n")
+        return {n: inert(shortened(lines[n - 1].expandtabs(4), _MOST_COLUMNS)) for n in numbers}
+
+
+@lru_cache(_KEPT_FILES)
+def _highlighted(code: str, last: int) -> list[str]:
+    """Each line as HTML, at least up to the line `last`."""
+    language = "cuda" if re.search("__global__|__device__|#include", code) else "python"
+    lexer, found = get_lexer_by_name(language), [""]
+    for _, kind, text in lexer.get_tokens_unprocessed(code.expandtabs(4) + "\n"):
+        css = _token_class(kind)
+        first, *rest = (
+            tag("i", inert(part), css=css) if css and part else inert(part)
+            for part in text.split("\n")
+        )
+        found[-1] += first
+        found += rest
+        if len(found) > last:
+            break
+    return found
+
+
+@cache
+def _token_class(kind: Any) -> str | None:
+    return next((css for token, css in _TOKEN_CLASSES.items() if kind in token), None)
 
 
 def listings(

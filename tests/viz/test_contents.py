@@ -169,3 +169,13 @@ def test_source_and_file_names_stay_text():
     page = BeautifulSoup(map_table(launch, "latency").html(), "html.parser")
     assert (page.code.get_text(), site.file in page.div.get_text()) == (HOSTILE, True)
     assert not page.find_all(["a", "img", "script"])
+
+
+def test_a_long_source_is_highlighted_up_to_its_last_shown_line():
+    launch, lines = latency_launch({0: [1]}), [f"x{n} = {n}" for n in range(1, 500)]
+    lines[100:104] = ['"""', "a", "b", '"""']
+    site = replace(CODE.sites[0], line=100)
+    launch.code = replace(CODE, sites=(site,), sources={site.file: "\n".join(lines)})
+    page = BeautifulSoup(pages_of(launch)["Source"].parts[0].html(), "html.parser")
+    assert [code.get_text() for code in page.find_all("code")] == lines[94:102]
+    assert page.find_all("code")[-1].select_one("i.s").get_text() == "a"
