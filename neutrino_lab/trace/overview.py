@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from neutrino_lab.trace.launch import Launch
 
+#: How the note of a run with no usable GPU ends.
+WITHOUT_GPU = "Only lab.Kernel launches are probed, on the CPU executor."
+
 _ROWS_AT_EACH_END = 10
 _MOST_LISTED = 8
 _NAME_WIDTH = 60

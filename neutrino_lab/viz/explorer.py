@@ -10,6 +10,8 @@ from IPython.display import publish_display_data
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.trace import Launch, Trace
+from neutrino_lab.trace.collector import collector_paused
+from neutrino_lab.trace.overview import WITHOUT_GPU
 from neutrino_lab.viz.markup import standalone
 from neutrino_lab.viz.navigator import Navigator
 from neutrino_lab.viz.page import Part, part_text
@@ -23,6 +25,7 @@ _OPEN_ANOTHER = "Open any other with lab.explore(trace, launch=INDEX)."
 # Of the 300 KB that a cell may add to a notebook, the widget's own code takes 30.
 _STILL_BYTES, _MOST_PICTURES, _STILL_ROWS = 240_000, 3, 60
 _widgets: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_told: set[str] = set()
 
 
 def explore(
@@ -75,13 +78,14 @@ class Explorer:
                 sections += [_launch_text(navigator), *map(part_text, _lead_parts(navigator))]
         return "\n\n".join(filter(None, sections))
 
+    @collector_paused()
     def _ipython_display_(self) -> None:
         shell: Any = get_ipython()
         if not hasattr(shell, "kernel"):
             print(self)
             return
         with progress_bar():
-            navigator = self.navigator()
+            navigator = Navigator(_without_repeats(self._trace), self._index, self._baselines)
             # Outputs of their own, as only those show in a notebook that is untrusted or converted.
             stills = list(_stills(navigator))
         for still in stills:
@@ -104,6 +108,13 @@ def latest_selection() -> pd.DataFrame:
     with progress_bar():
         records: pd.DataFrame = max(live, key=lambda widget: widget.last_used).selection()
     return records
+
+
+def _without_repeats(trace: Trace) -> Trace:
+    """Why there is no GPU is said once, and then only where it explains an empty trace."""
+    notes = [note for note in trace.notes if note not in _told]
+    _told.update(note for note in notes if note.endswith(WITHOUT_GPU))
+    return Trace(trace.all_launches, notes) if len(trace) else trace
 
 
 def _launch_text(navigator: Navigator) -> str:

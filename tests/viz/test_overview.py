@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 from bs4 import BeautifulSoup
 
 import neutrino_lab as lab
 from neutrino_lab.analysis import stream_spans
+from neutrino_lab.engine.cuda import driver
 from neutrino_lab.trace.metadata import Variant
+from neutrino_lab.viz import explorer
 from neutrino_lab.viz.overview import Overview
 from tests.trace.synthetic import (
     DMAT,
@@ -13,7 +17,7 @@ from tests.trace.synthetic import (
     launch_of,
     unprobed_launch,
 )
-from tests.viz.launches import HOSTILE, diagonal, training_step
+from tests.viz.launches import HOSTILE, diagonal, training_step, transposed
 
 
 def text_of(*launches, notes=()):
@@ -118,3 +122,25 @@ def test_launches_that_were_only_timed_say_so_once():
     headline, _, *rows = text_of(*launches).splitlines()
     assert headline == "2 launches · It was timed without a probe."
     assert [row.split()[-3:] for row in rows] == [["12.5", "µs", "timed"]] * 2
+
+
+def test_a_notebook_says_once_why_there_is_no_gpu(monkeypatch):
+    def refuse():
+        raise driver.NoGpu("There is no GPU here.")
+
+    def displayed(trace):
+        bundles = []
+        monkeypatch.setattr(explorer, "_publish", bundles.append)
+        lab.explore(trace)._ipython_display_()
+        return bundles[0]["text/plain"]
+
+    shell = SimpleNamespace(kernel=None, displayhook=SimpleNamespace(exec_result=None))
+    monkeypatch.setattr(explorer, "get_ipython", lambda: shell)
+    monkeypatch.setattr(explorer, "_told", set())
+    monkeypatch.setattr(driver, "connect", refuse)
+    trace = transposed("gmem_bytes")
+    trace.notes.append("The cell was interrupted.")
+    texts = [displayed(each) for each in (trace, trace, trace.select("absent"))]
+    assert ["no GPU here" in text for text in texts] == [True, False, True]
+    assert all("interrupted" in text for text in texts)
+    assert len(trace.notes) == 2

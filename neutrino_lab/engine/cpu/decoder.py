@@ -1,6 +1,5 @@
 """Decode a kernel, and the functions that it can reach, into steps."""
 
-
 import numpy as np
 
 from neutrino_lab.engine.cpu.code import Action, Code, Control, Jump, Poll, Return, Routine, Step
