@@ -10,6 +10,7 @@ import numpy as np
 from neutrino_lab.engine.cpu.code import Code, Reader, Routine, Writer
 from neutrino_lab.engine.cpu.faults import UnsupportedError
 from neutrino_lab.engine.cpu.memory import WINDOWS, Buffer
+from neutrino_lab.engine.cpu.registers import register_reader, register_writer
 from neutrino_lab.engine.cpu.special_registers import SPECIAL_REGISTERS
 from neutrino_lab.engine.cpu.values import DTYPES, Array, DType, uniform, unpack, unsigned_dtype
 from neutrino_lab.engine.cpu.variables import ModuleVariables, literal
@@ -66,8 +67,8 @@ class Scope:
 
         slot, held = self._slot(operand, dtype)
         if held.itemsize == dtype.itemsize:
-            return _register_reader(slot, dtype)
-        wide, narrow = _register_reader(slot, held), unsigned_dtype(dtype)
+            return register_reader(slot, dtype)
+        wide, narrow = register_reader(slot, held), unsigned_dtype(dtype)
         return lambda lanes: wide(lanes).astype(narrow).view(dtype)
 
     def writer(self, operand: Operand, ptx_type: str) -> Writer:
@@ -77,10 +78,10 @@ class Scope:
             return lambda lanes, value: None
         dtype = DTYPES[ptx_type]
         slot, held = self._slot(operand, dtype)
-        write = _register_writer(slot, dtype)
+        write = register_writer(slot, dtype)
         if held.itemsize == dtype.itemsize:
             return write
-        write_wide = _register_writer(slot, held)
+        write_wide = register_writer(slot, held)
         extended = dtype if dtype.kind == "i" else unsigned_dtype(dtype)
         return lambda lanes, value: write_wide(
             lanes, value.astype(dtype, copy=False).view(extended)
@@ -208,29 +209,6 @@ class Scope:
         if variable not in self.routine.variables:
             raise UnsupportedError(f"{name.text} cannot be passed in a call")
         return buffer
-
-
-def _register_reader(slot: int, dtype: DType) -> Reader:
-    def read(lanes: Lanes) -> Array:
-        held = lanes.wave.frame.registers[slot].view(dtype)
-        return held if held.size == 1 else held[lanes.index]
-
-    return read
-
-
-def _register_writer(slot: int, dtype: DType) -> Writer:
-    def write(lanes: Lanes, value: Array) -> None:
-        registers = lanes.wave.frame.registers
-        value = value.astype(dtype, copy=False)
-        if lanes.is_everyone:
-            # A view may be of another register, which later writes change in place.
-            registers[slot] = value if value.base is None else value.copy()
-            return
-        if registers[slot].size == 1:
-            registers[slot] = registers[slot].repeat(lanes.wave.size)
-        registers[slot].view(dtype)[lanes.index] = value
-
-    return write
 
 
 def _fit(rows: Array, width: int) -> Array:

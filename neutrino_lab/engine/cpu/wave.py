@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,21 @@ if TYPE_CHECKING:
 BARRIER_COUNT = 16
 
 
+class PendingWrite(NamedTuple):
+    lanes: Lanes
+    value: Array
+
+
 @dataclass
 class Frame:
-    """The registers and local variables of a function, for all lanes at one call depth."""
+    """The registers and local variables of a function, for all lanes at one call depth.
+
+    `pending` has the latest write to some slots, which their `registers` do not hold yet.
+    """
 
     registers: list[Array]
     buffers: dict[Variable, Buffer]
+    pending: dict[int, PendingWrite] = field(default_factory=dict)
 
 
 class Wave:
@@ -61,10 +70,12 @@ class Wave:
         self.live_count = self.threads.count
         self.barrier_arrivals = np.zeros((BARRIER_COUNT, self.block_count), np.int64)
         self.barrier_clocks = np.zeros_like(self.barrier_arrivals)
+        self._drop_pending()
 
     def close(self) -> None:
         """Break the cycle through `Lanes.wave`, which would keep large arrays alive."""
         del self.everyone, self.threads
+        self._drop_pending()
 
     def enter(self, routine: Routine, depth: int) -> None:
         """Make operands refer to the registers and variables of `routine`."""
@@ -79,7 +90,9 @@ class Wave:
                 )
                 for variable in routine.variables
             }
-            registers = [np.zeros(1, dtype) for dtype in routine.registers]
+            # A uniform value is only ever replaced, so registers can share one.
+            zeros = {dtype: np.zeros(1, dtype) for dtype in set(routine.registers)}
+            registers = [zeros[dtype] for dtype in routine.registers]
             self._frames[routine, depth] = Frame(registers, buffers)
         self.frame = self._frames[routine, depth]
 
@@ -94,6 +107,10 @@ class Wave:
         block = int(self.block_ids[lane // self.shape.lanes_per_block])
         thread = coordinates(int(self.thread_in_block[lane]), self.shape.block)
         return f"thread {thread} of block {coordinates(block, self.shape.grid)}"
+
+    def _drop_pending(self) -> None:
+        for frame in self._frames.values():
+            frame.pending.clear()
 
 
 class Lanes:
