@@ -1,6 +1,8 @@
 """The `neutrino` command. Each part imports what it needs when it runs."""
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,8 @@ from neutrino_lab.errors import NeutrinoError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # At its exit, Python would spend a fifth of a report's time on sweeping up the libraries.
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if arguments is None else arguments)
     others = {
         "doctor": (parsers.DOCTOR, _doctor),

@@ -10,6 +10,7 @@ import neutrino_lab as lab
 from neutrino_lab.cli import injecting
 from neutrino_lab.engine.cuda import cupti, driver
 from neutrino_lab.errors import NeutrinoError, SetupError
+from neutrino_lab.trace.collector import collector_paused
 
 _REINSTALL = "Install it again: pip install --force-reinstall neutrino-lab"
 _KERNEL = "__global__ void doctor(int* p) { p[threadIdx.x] += 1; }"
@@ -20,6 +21,7 @@ class _Unchecked(Exception):
     """A check depends on something whose own check has failed."""
 
 
+@collector_paused()
 def examine() -> int:
     checks: dict[str, Callable[[], str]] = {
         "driver": _driver,

@@ -12,6 +12,7 @@ from typing import Any
 
 from neutrino_lab.analysis.time_bases import TIME_BASES
 from neutrino_lab.trace import Launch, Trace
+from neutrino_lab.trace.collector import collector_paused
 from neutrino_lab.trace.overview import counted
 from neutrino_lab.viz.explorer import as_trace, explore
 from neutrino_lab.viz.markup import tag, web_files
@@ -33,6 +34,7 @@ _POLICY = (
 )
 
 
+@collector_paused()
 def to_html(
     trace: Trace | Launch,
     path: str | os.PathLike[str],
@@ -117,6 +119,7 @@ def _figures(page: Page, detail: int) -> str:
         for name, window in {"fine": fine, "coarse": coarse}.items() if detail > 1 else ():
             patch, buffers = sheet.move(index, window)
             figure[name] = patch | {"buffers": [base64.b64encode(b).decode() for b in buffers]}
+    sheet.close()
     return _packed(json.dumps(description).encode())
 
 
