@@ -3,11 +3,9 @@
 Run from the repository's root: python -m benchmarks.cpu_executor
 """
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 
 REPEATS = 3
@@ -53,22 +51,17 @@ def run_case(case: str, started: float) -> None:
     assert rows == (2 * 16 + 1 if case == "matmul" else 2) * out.size
 
 
-def in_fresh_process(case: str, numba_cache: str) -> list[float]:
+def in_fresh_process(case: str) -> list[float]:
     command = [sys.executable, "-m", __spec__.name, case, str(time.time())]
-    output = subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": numba_cache})
-    return [float(seconds) for seconds in output.split()]
+    return [float(seconds) for seconds in subprocess.check_output(command).split()]
 
 
 def main() -> None:
-    print(f"Median of {REPEATS}, in seconds. Cold and warm are states of Numba's cache.")
+    print(f"Median of {REPEATS}, in seconds, after a run that fills the caches.")
     for case in SOURCES:
-        rows = []
-        for _ in range(REPEATS):
-            with tempfile.TemporaryDirectory() as folder:
-                rows.append(in_fresh_process(case, folder) + in_fresh_process(case, folder))
-        cold, cold_read, warm, warm_read = map(statistics.median, zip(*rows, strict=True))
-        print(f"{case:7} cold: run {cold:.2f}, first read {cold_read:.2f}", end="    ")
-        print(f"warm: run {warm:.2f}, first read {warm_read:.2f}")
+        _, *rows = (in_fresh_process(case) for _ in range(1 + REPEATS))
+        run, read = map(statistics.median, zip(*rows, strict=True))
+        print(f"{case:7} run {run:.2f}, first read {read:.2f}")
 
 
 if __name__ == "__main__":

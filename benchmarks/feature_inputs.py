@@ -63,6 +63,7 @@ def programs(large: bool) -> dict[str, Program]:
         "short warps": Program(_DETAILED, _clip(1 << 16 if large else 2)),
         "long warps": Program((*_DETAILED, "warp_timeline"), _walk(1000 if large else 2)),
         "hash map": Program((SECTORS,), _sparse(rows // 2)),
+        "many sites": Program(("overview",), _unrolled(25 if large else 1)),
         "launches": Program(("dmat",), _launches(1000 if large else 2)),
     }
 
@@ -89,6 +90,13 @@ def _walk(steps: int) -> Callable[[], None]:
     following = np.random.default_rng(0).permutation(1 << 20).astype(np.int32)
     y = np.zeros((steps, 1024), np.float32)
     return lambda: _kernel("walk")[2, 512](following, y, steps)
+
+
+def _unrolled(lines: int) -> Callable[[], None]:
+    body = "\n".join(f"if (x[t * {n % 7 + 1}] > {n}) y[{n} * 64 + t] += 1;" for n in range(lines))
+    source = f"__global__ void unrolled(float* x, float* y) {{ int t = threadIdx.x;\n{body} }}"
+    kernel, x, y = lab.Kernel(source, backend="cpu"), *np.ones((2, 4096), np.float32)
+    return lambda: kernel[2, 64](x, y)
 
 
 def _launches(count: int) -> Callable[[], object]:
