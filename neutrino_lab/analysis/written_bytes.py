@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neutrino_lab.analysis.compiling import (
     SCRAMBLER,
@@ -13,12 +14,13 @@ from neutrino_lab.analysis.compiling import (
     next_lane,
 )
 from neutrino_lab.analysis.lane_spans import Accesses, event_span, lane_size
+from neutrino_lab.analysis.packed_accesses import distinct
 from neutrino_lab.probes.schema import ACCESS_KINDS
 
 PAGE_BYTES, _WORDS = 512, 8
 _STORE = ACCESS_KINDS.index("store")
 _FREE = -(1 << 63)
-_FIRST_ROOM = 1 << 10
+_FIRST_ROOM, _SAMPLE = 1 << 10, 31
 
 
 class ByteSet(NamedTuple):
@@ -34,28 +36,34 @@ class ByteSet(NamedTuple):
     @classmethod
     def union(cls, *sets: "ByteSet") -> tuple["ByteSet", "ByteSet"]:
         """The bytes in any of the sets, and those in two or more."""
-        pages = np.unique(np.concatenate([each.pages for each in sets]))
-        once = np.zeros((len(pages), _WORDS), np.int64)
-        overlaps = []
+        pages = distinct(np.concatenate([each.pages for each in sets]))
+        once, twice = (np.zeros((len(pages), _WORDS), np.int64) for _ in range(2))
+        is_contested = np.zeros(len(pages), np.bool_)
         for each in sets:
-            rows = np.searchsorted(pages, each.pages)
-            earlier = once[rows]
-            once[rows] = earlier | each.bits
-            if len((overlap := cls(each.pages, earlier & each.bits).trimmed()).pages):
-                overlaps.append(overlap)
-        return cls(pages, once), cls.joined(overlaps)
+            _add_bits(np.searchsorted(pages, each.pages), each.bits, once, twice, is_contested)
+        return cls(pages, once), cls(pages[is_contested], twice[is_contested])
 
     @classmethod
     def joined(cls, sets: list["ByteSet"]) -> "ByteSet":
-        pages, bits = map(np.concatenate, zip(cls.empty(), *sets, strict=True))
-        pages, rows = np.unique(pages, return_inverse=True)
-        joined = np.zeros((len(pages), _WORDS), np.int64)
-        np.bitwise_or.at(joined, rows, bits)
-        return cls(pages, joined)
+        return cls.union(*sets)[0]
 
     def trimmed(self) -> "ByteSet":
         used = self.bits.any(1)
         return ByteSet(self.pages[used], self.bits[used])
+
+
+@compiled
+def _add_bits(
+    rows: Integers, bits: Integers, once: Integers, twice: Integers, is_contested: NDArray[np.bool_]
+) -> None:
+    """Only an overlap writes to `twice`, whose pages then mostly take no memory."""
+    for index, row in enumerate(rows):
+        for word in range(_WORDS):
+            both = once[row, word] & bits[index, word]
+            once[row, word] |= bits[index, word]
+            if both:
+                twice[row, word] |= both
+                is_contested[row] = True
 
 
 class _PageTable(NamedTuple):
@@ -88,9 +96,9 @@ def written_bytes(accesses: Accesses) -> tuple[ByteSet, ByteSet]:
 def store_spans(accesses: Accesses) -> Integers:
     """Rows of event, start and end. Lanes that store side by side make one row."""
     stores = np.flatnonzero(accesses.kinds == _STORE)
-    # That is enough where only idle lanes part the stores of a warp.
-    masks = accesses.masks[stores].view(np.uint64)
-    spans = np.empty((np.bitwise_count(masks & ~(masks << 1)).sum(), 3), np.int64)
+    # A sample mostly says how much room they need.
+    sampled = _fill_spans(accesses, stores[::_SAMPLE], np.empty((0, 3), np.int64))
+    spans = np.empty((sampled * _SAMPLE * 5 // 4, 3), np.int64)
     if (count := _fill_spans(accesses, stores, spans)) > len(spans):
         _fill_spans(accesses, stores, spans := np.empty((count, 3), np.int64))
     return spans[:count]
