@@ -26,7 +26,7 @@ from neutrino_lab.viz.widget import ExplorerWidget
 from tests.analysis.large import ANALYSES
 
 SIZES = ("tiny", "large")
-_REPEATS, _ENOUGH_SECONDS = 3, 0.2
+_REPEATS, _ENOUGH_SECONDS = 2, 1.5
 _VIEWS = ("dmat", "block_cdf", "sm_timeline", "warp_timeline", "throughput", "roofline")
 
 #: A feature, its interface and the work to time.
@@ -67,7 +67,7 @@ def _timings(folder: Path) -> Iterator[tuple[str, str, str, str, float]]:
 
 
 def _timed(cases: Iterator[Case], warm_up: bool) -> Iterator[tuple[str, str, float]]:
-    """The least of a few runs. An input is left out for features that need other probes."""
+    """The lesser of two runs, or one long one. Features that need other probes are left out."""
     for feature, interface, work in cases:
         times: list[float] = []
         with contextlib.suppress(NoSuchMapError):
