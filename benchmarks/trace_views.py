@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import neutrino_lab as lab
-from neutrino_lab.probes.layout import CONTROL_CELLS, BufferPlan
+from neutrino_lab.probes.layout import BufferPlan
 from neutrino_lab.trace.buffers import read_map
 from neutrino_lab.trace.metadata import AddressSpace, Origin, Tensor, Variant
 from neutrino_lab.trace.storage import TraceWriter
@@ -59,7 +59,7 @@ def time_first_read(name: str, warps: int = 1 << 19) -> None:
     layout, stream = trace[0].maps[name].layout, trace[0].maps[name].streams.cells
     plan = BufferPlan(warps, (layout.slab_cells,), (0,), 0)
     cells = np.zeros((plan.heap_start, 4), np.uint32)
-    cells[CONTROL_CELLS:].reshape(warps, -1, 4)[:, : len(stream)] = stream
+    cells[plan.slab_start(0) :].reshape(warps, -1, 4)[:, : len(stream)] = stream
     next(launch_of(read_map(layout, warps // 8, plan, 0, cells, None)).batches(name))
     launch = launch_of(records := read_map(layout, warps // 8, plan, 0, cells, None))
     report(f"{name}: put in order", lambda: records.source)

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from neutrino_lab.engine.interrupts import wait_until
 from neutrino_lab.errors import InstrumentError
-from neutrino_lab.probes.layout import CELL_BYTES, MAX_CELLS, BufferPlan, MapLayout
+from neutrino_lab.probes.layout import (
+    CELL_BYTES,
+    MARGIN_CELLS,
+    MAX_CELLS,
+    PAGE_CELLS,
+    BufferPlan,
+    MapLayout,
+)
 
 _ALIGNMENT = 256
 #: A launch of unknown size takes this much of the budget, and leaves the rest to later ones. What
@@ -20,8 +27,12 @@ _ALIGNMENT = 256
 _SHARE = 7 / 8
 #: Beyond this, a warp takes chunks as it needs them: most sites of a large kernel never run.
 _LARGEST_SLAB_CELLS = 160
-#: A chunk has at most this many cells, unless one record needs more.
-_LARGEST_CHUNK_CELLS = 256
+#: A stream's first chunks, and the part of its last one that may stay empty.
+_SPARE_CELLS = 16 + 64 + 256
+#: With this many warps, one counter could not hand out chunks as fast as they are wanted.
+_CROWD, _SHARDS = 1 << 14, 32
+#: With fewer pages in each shard, too much of a heap would be of no use.
+_FEWEST_PAGES = 16
 #: More than a record's flags and a chunk's header add to a form: a mask, and 64 bits for each lane.
 _FLAGGED_CELLS = 24
 
@@ -46,10 +57,14 @@ class Demand:
     def __init__(self, layouts: Sequence[MapLayout], warps: int) -> None:
         self.grows = any(each.grows for each in layouts)
         tables = tuple(each.table.cells if each.table else 0 for each in layouts)
+        is_crowded = (
+            self.grows and warps >= _CROWD and max(map(_most_record_cells, layouts)) < MARGIN_CELLS
+        )
+        shards = _SHARDS if is_crowded else 1
 
         def with_slabs_of(most: int) -> BufferPlan:
             slabs = (min(m.slab_cells, most) if m.grows else m.slab_cells for m in layouts)
-            return BufferPlan(warps, tuple(slabs), tables, 0)
+            return BufferPlan(warps, tuple(slabs), tables, 0, shards)
 
         self.plan, self.lean = with_slabs_of(_LARGEST_SLAB_CELLS), with_slabs_of(1)
         self.nbytes = self.plan.nbytes
@@ -91,7 +106,7 @@ class Arena:
             if demand.grows:
                 share = min(most, room)
                 plan = demand.lean if nbytes > share else plan
-                plan = replace(plan, heap_cells=max(0, share - plan.nbytes) // CELL_BYTES)
+                plan = _with_heap(plan, share)
                 nbytes = plan.nbytes
             if nbytes > room:
                 raise InstrumentError(
@@ -137,12 +152,23 @@ class Arena:
         return max([(end - start, start, index) for index, (start, end) in enumerate(gaps)])
 
 
+def _with_heap(plan: BufferPlan, nbytes: int) -> BufferPlan:
+    """Its heap takes what is left of these bytes."""
+    if nbytes - plan.nbytes < plan.shards * _FEWEST_PAGES * PAGE_CELLS * CELL_BYTES:
+        plan = replace(plan, shards=1)
+    return replace(plan, heap_cells=max(0, nbytes - plan.nbytes) // CELL_BYTES)
+
+
+def _most_record_cells(layout: MapLayout) -> int:
+    """Of one record, and the note that may come with it."""
+    return 2 * (max((form.cells for form in layout.forms), default=0) + _FLAGGED_CELLS)
+
+
 def _most_heap_cells(layout: MapLayout) -> float:
-    """Of one warp, if each lane saves apart from the others, and each save takes a chunk."""
+    """Of one warp, if each lane saves apart from the others, and its chunks are half empty."""
     if not layout.grows:
         return 0
     if layout.schema.cap is None:
         return math.inf
-    widest = max((form.cells for form in layout.forms), default=0) + _FLAGGED_CELLS
-    record = widest * (1 + len(layout.schema.fields))
-    return layout.warp_size * layout.schema.cap * max(_LARGEST_CHUNK_CELLS, record)
+    save = _most_record_cells(layout) * len(layout.schema.fields)
+    return layout.warp_size * (2 * layout.schema.cap * save + _SPARE_CELLS)

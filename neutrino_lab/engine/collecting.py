@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from neutrino_lab.engine.tickets import Lease, Ticket, explain
 from neutrino_lab.probes.layout import CELL_BYTES
 
@@ -71,12 +69,11 @@ def _is_small(lease: Lease) -> bool:
 def _measure(ticket: Ticket, lease: Lease, *, only_size: bool) -> int:
     """The bytes of its region that a launch used."""
     grant, region, plan = lease.grant, lease.region, lease.region.plan
-    taken = 0
+    used, is_full = 0, False
     if grant.demand.grows:
-        counter = grant.arena.memory.read(region.offset + plan.tally_bytes, 8)
-        taken = int(counter.view(np.uint64)[0])
-    is_full = taken > plan.heap_cells
-    nbytes = plan.nbytes - max(0, plan.heap_cells - taken) * CELL_BYTES
+        start, nbytes = region.offset + plan.tally_bytes, plan.slab_start(0) * CELL_BYTES
+        used, is_full = plan.heap_use(grant.arena.memory.read(start, nbytes))
+    nbytes = plan.nbytes - (plan.heap_cells - used) * CELL_BYTES
     if only_size:
         reason = f"{_MEASURED} {TOO_LARGE}" if is_full else _MEASURED
         ticket.details |= {"status": "filtered", "reason": reason, "map_bytes": nbytes}
@@ -99,8 +96,7 @@ def _read_together(run: list[Leased], start: int, end: int) -> int:
 def _read_alone(ticket: Ticket, lease: Lease, nbytes: int) -> int:
     memory, offset, plan = lease.grant.arena.memory, lease.region.offset, lease.region.plan
     cells = memory.read(offset + plan.tally_bytes, nbytes - plan.tally_bytes)
-    taken = int(cells[:8].view(np.uint64)[0])
-    has_tallies = lease.grant.needs_tallies or taken > plan.heap_cells
+    has_tallies = lease.grant.needs_tallies or plan.heap_use(cells)[1]
     tallies = memory.read(offset, plan.tally_bytes) if has_tallies else None
     ticket.maps = lease.grant.maps(plan, cells, tallies)
     # A hash map is merged at once, and keeps nothing of its table.

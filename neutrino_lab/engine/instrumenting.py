@@ -18,6 +18,7 @@ from neutrino_lab.engine.cache import cached
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import Build, Target
+from neutrino_lab.engine.ptx.planning import Geometry
 from neutrino_lab.engine.ptx.rewriting import Rewritten, excerpt, rewrite
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import uses_regions
@@ -130,9 +131,7 @@ def build(
     reasons = []
     if route != "sass" and image.ptx:
         try:
-            # The assembler shares the kernel's own index arithmetic, so one build serves all.
-            any_shape = replace(target, has_flat_blocks=False, has_flat_grid=False)
-            return _cached("ptx", _through_ptx, image, kernel, probe, any_shape)
+            return _cached("ptx", _through_ptx, image, kernel, probe, target)
         except (InstrumentError, PtxSyntaxError) as error:
             reasons.append(str(error))
     if route != "ptx" and image.machine_code:
@@ -149,7 +148,7 @@ def build_unassembled(
     """The same PTX as `build` makes, for the CPU executor."""
     sources, capability = SourceMap(image, kernel), _capability(image.module.target)
     code = excerpt(image.module, kernel)
-    rewritten = rewrite(code, probe, sources, capability, whole_warps=whole_warps)
+    rewritten = rewrite(code, probe, sources, capability, Geometry(whole_warps, can_reorder=False))
     # The executor names the lines of the text that it runs.
     assembly = rewritten.edits.apply(keep_lines=True)
     return Instrumented(kernel, "cpu", b"", assembly, 0, 0, **_details(rewritten, sources))

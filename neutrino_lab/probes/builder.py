@@ -21,7 +21,9 @@ _ZERO_IS_NEUTRAL = ("add", "sub", "or", "xor", "shl", "shr")
 class Builder:
     """Appends to `nodes`. A plain `int` operand takes the type of the other operand."""
 
-    def __init__(self, prefix: str = "t") -> None:
+    def __init__(self, prefix: str = "t", *, can_match: bool = False) -> None:
+        """A target that `can_match` compares a value across the lanes in one instruction."""
+        self.can_match = can_match
         self.nodes: list[Node] = []
         self._names = (f"{prefix}{number}" for number in itertools.count())
 
@@ -137,6 +139,13 @@ class Builder:
         yield
         inner = self.nodes if condition == TRUE else [Rarely(condition, tuple(self.nodes))]
         self.nodes = [*outer, *inner]
+
+    @contextmanager
+    def repeated(self) -> Iterator[Callable[[Value], None]]:
+        """What is emitted within runs again if the condition given to the function holds."""
+        outer, again = self.take(), list[Value]()
+        yield again.append
+        self.nodes = [*outer, Rarely(TRUE, tuple(self.nodes), *again)]
 
 
 def u32(value: int) -> Const:

@@ -2,8 +2,8 @@
 
 docs/record-encoding.md describes it in full. In short, each warp appends 16-byte *cells* to a
 stream. A record starts with a tag that names its `Form`, and whatever is the same for all records
-of a form stays in the form. A *note* gives a slot one value per lane; an *event* is one `save`,
-whose per-lane fields are computed from slots.
+of a form stays in the form. A *note* gives a slot one value per lane. An *event* is one `save`,
+and several can share a record.
 """
 
 from __future__ import annotations
@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from neutrino_lab.probes.schema import MapSchema
 
@@ -23,9 +26,9 @@ CELL_BYTES = 16
 
 # The tag is the low half of a record's first word. Zero ends a chunk.
 FORM_BITS = 13
-HAS_MASK = 1 << 13  # a cell with the lane mask follows; without it, every lane is active
-HAS_LOW_WORDS = 1 << 14  # every lane's low word follows, as they are not linear in the lane
-HAS_HIGH_WORDS = 1 << 15  # every lane's high word follows, as they differ
+HAS_MASK = 1 << 13  # a cell with lane masks follows; without it, every lane is active
+HAS_LOW_WORDS = 1 << 14  # the active lanes' low words follow, as they are not linear in the lane
+HAS_HIGH_WORDS = 1 << 15  # their high words follow, as they differ
 #: The form number of a cell that says which lane wrote the records after it.
 LEADER_CHANGE = (1 << FORM_BITS) - 1
 #: Clock readings keep this many bits, which at 2 GHz is 39 hours.
@@ -35,9 +38,14 @@ CLOCK_BITS = 48
 #: to the low word only.
 SPACED_VALUE_BITS = 49
 
-#: The buffer of a launch starts with the count of heap cells taken, padded to a sector.
-CONTROL_CELLS = 2
-#: A cursor has 30 bits for the cell.
+#: The buffer of a launch starts with a count of the cells taken from each shard of its heap.
+#: Each has a cache line, as atomic operations on one line take turns.
+COUNTER_CELLS = 8
+#: The shards take turns at the heap's pages. A chunk that starts in a page may end in its margin.
+PAGE_CELLS, MARGIN_CELLS = 4096, 256
+#: The size of every chunk is a multiple of this.
+CHUNK_UNIT = 16
+#: A cursor has 32 bits, and must not wrap around.
 MAX_CELLS = 1 << 30
 
 
@@ -45,11 +53,17 @@ class Origin(IntEnum):
     """Where the value of a field comes from."""
 
     CONSTANT = 0  # `offset`
-    WORDS = 1  # `bits` bits at `word`
-    STAMP = 2  # the record's clock reading
+    WORDS = 1  # `offset` plus the `bits` bits at `word`
+    STAMP = 2  # the record's clock reading, or the next one that ends in the `bits` bits at `word`
     SM = 3  # the warp's header
     LANES = 4  # see Source
     SPACED = 5  # `offset` plus evenly spaced lanes, which the 64 bits at `word` describe
+    ROWS = 6  # see Source
+    PAIR = 7  # the 32 bits at `word`, or the next 32 in the lanes of the mask that follows them
+
+
+#: The origins whose lanes can differ.
+PER_LANE = (Origin.LANES, Origin.SPACED, Origin.ROWS, Origin.PAIR)
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,9 @@ class Source:
 
     `index` is `pattern[lane] - pattern[leader]` plus the `bits` bits at `word`, wrapped to `bits`
     bits and extended as `signed` says. `base` and `pattern` are slots, or -1 for none.
+
+    For ROWS, the leader's value is `offset` plus the 64 bits at `word`. A row has `1 << shift`
+    lanes, which are `scale` apart. If there are several rows, the signed word `pitch` says how far.
     """
 
     origin: Origin
@@ -68,6 +85,8 @@ class Source:
     pattern: int = -1
     scale: int = 1
     signed: bool = False
+    shift: int = 0
+    pitch: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,10 +94,13 @@ class Form:
     """The shape of a record: a note if it has a `slot`, and otherwise an event.
 
     `cells` leaves out what the tag's flags add. A stamp takes the rest of the first word and the
-    second. `mask_word` is a word that always holds the lane mask, or 0. A note has the leader's
-    value at `word`, of `bits` bits. From `strides_word` on, it has what each bit of the lane
-    number adds to the low word: only for the first bit, if the lanes are `evenly_spaced`. An event
-    is followed by the `attached` notes that it needs.
+    second. The lane mask is at `mask_word`, for which 0 stands for the first word past `cells`.
+    There it is left out unless the tag says HAS_MASK.
+
+    A note has the leader's value at `word`, of `bits` bits. From `strides_word` on, it has what
+    each bit of the lane number adds to the low word: only for the first bit, if the lanes are
+    `evenly_spaced`. An event is followed by the `attached` notes that it needs. The next `more`
+    forms describe further events of its record. One whose mask is empty did not happen.
     """
 
     cells: int
@@ -90,6 +112,7 @@ class Form:
     strides_word: int = 0
     evenly_spaced: bool = False
     attached: int = 0
+    more: int = 0
     sources: tuple[Source, ...] = ()
 
 
@@ -176,19 +199,20 @@ def _source_from_dict(data: dict[str, Any]) -> Source:
 class BufferPlan:
     """Where the parts of one launch's buffer lie, in cells from its control cell.
 
-    Each map has a slab for every warp, or else a table. The heap of chunks follows them. Before
-    the control cell lie the 64-bit tallies: a row for each warp, with its dropped records for each
-    map and then its lanes that have exited.
+    Each map has a slab for every warp, or else a table. The heap of chunks follows them, and has a
+    power of two of `shards`. Before the control cell lie the 64-bit tallies: a row for each warp,
+    with its dropped records for each map and then its lanes that have exited.
     """
 
     warps: int
     slab_cells: tuple[int, ...]
     table_cells: tuple[int, ...]
     heap_cells: int
+    shards: int = 1
 
     def slab_start(self, map_index: int) -> int:
         return (
-            CONTROL_CELLS
+            COUNTER_CELLS * self.shards
             + self.warps * sum(self.slab_cells[:map_index])
             + sum(self.table_cells[:map_index])
         )
@@ -209,4 +233,21 @@ class BufferPlan:
     def arguments(self) -> list[int]:
         """The 32-bit words that follow the two addresses in a probed kernel's extra argument."""
         slabs = [(self.slab_start(index), cells) for index, cells in enumerate(self.slab_cells)]
-        return [self.heap_start, self.heap_cells, *(word for slab in slabs for word in slab)]
+        heap = self.heap_start, self._shard_cells, self.shards - 1, self._round_cells - PAGE_CELLS
+        return [*heap, *(word for slab in slabs for word in slab)]
+
+    def heap_use(self, control: NDArray[np.uint8]) -> tuple[int, bool]:
+        """By the counters: how many cells hold all chunks, and whether any was refused."""
+        most = int(control.view(np.uint64)[: 2 * self.slab_start(0) : 2 * COUNTER_CELLS].max())
+        cells = most if self.shards == 1 else -(-most // PAGE_CELLS) * self._round_cells
+        return min(cells, self.heap_cells), most > self._shard_cells
+
+    @property
+    def _round_cells(self) -> int:
+        """From one page of a shard to its next."""
+        return PAGE_CELLS if self.shards == 1 else self.shards * (PAGE_CELLS + MARGIN_CELLS)
+
+    @property
+    def _shard_cells(self) -> int:
+        pages = self.heap_cells // self._round_cells
+        return self.heap_cells if self.shards == 1 else pages * PAGE_CELLS

@@ -79,6 +79,10 @@ class MapSchema:
     fields: tuple[Field, ...]
     type: MapType = "array"
 
+    @property
+    def has_lanes(self) -> bool:
+        return any(field.per_lane for field in self.fields)
+
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> MapSchema:
         """The inverse of `dataclasses.asdict`."""

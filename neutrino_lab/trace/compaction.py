@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import CELL_WORDS, BufferPlan, MapLayout
+from neutrino_lab.probes.layout import CELL_WORDS, CHUNK_UNIT, BufferPlan, MapLayout
 from neutrino_lab.trace import native
 from neutrino_lab.trace.cell_tables import OVERWRITTEN, UNEVEN, tabulate
 from neutrino_lab.trace.streams import Cells, Counts, Heads, Streams, StreamSource
@@ -16,8 +16,6 @@ from neutrino_lab.trace.threads import core_count, in_parallel
 
 #: Less than this is not worth starting a thread.
 _CELLS_PER_THREAD = 1 << 18
-#: No chunk is smaller, so one search of the heap is enough.
-_SMALLEST_CHUNK = 16
 _LANE_BITS = 6
 _NO_CHUNKS = np.empty((0, 4), np.int64)
 _NO_CELLS = np.empty((0, CELL_WORDS), np.uint32)
@@ -25,7 +23,7 @@ _NO_CELLS = np.empty((0, CELL_WORDS), np.uint32)
 
 def prepare() -> None:
     """Compile the loops now, so that other processes find them on disk."""
-    native.prepare("find_chunks", "compact", "close_gaps")
+    native.prepare("find_chunks", "order_chunks", "compact", "close_gaps")
 
 
 @dataclass(frozen=True)
@@ -129,17 +127,18 @@ def _chunks(layout: MapLayout, plan: BufferPlan, map_index: int, cells: Cells) -
     """Rows of warp, lane, first cell and end: by warp, by lane, and then as they were taken."""
     if len(cells) <= plan.heap_start:
         return _NO_CHUNKS
-    found, count = _NO_CHUNKS, 1 + (len(cells) - plan.heap_start) // _SMALLEST_CHUNK
-    while count > len(found):
-        found = np.empty((count, 4), np.int64)
-        count = native.call("find_chunks", cells, found, plan.heap_start, map_index)
+    found = np.empty((1 + (len(cells) - plan.heap_start) // CHUNK_UNIT, 4), np.int64)
+    count = native.call("find_chunks", cells, found, plan.heap_start, map_index)
     warp, lane = found[:count, 0], found[:count, 1]
     if (warp >= plan.warps).any() or (lane >= layout.warp_size).any():
         raise _overwritten(layout)
     # Sorting keys that end in the row's number is several times quicker than a stable argsort.
     bits = count.bit_length()
     keys = np.sort((warp << _LANE_BITS | lane) << bits | np.arange(count))
-    return found.take(keys & (1 << bits) - 1, 0)
+    found = found.take(keys & (1 << bits) - 1, 0)
+    if plan.shards > 1:
+        native.call("order_chunks", cells, found)
+    return found
 
 
 def _overwritten(layout: MapLayout) -> TraceError:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import Origin
+from neutrino_lab.probes.layout import PER_LANE
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
 from neutrino_lab.trace import native
 from neutrino_lab.trace.batch import Batch, Warps
@@ -90,7 +90,7 @@ class Run:
         """Indices of the fields with one value for all lanes, and of those with one for each."""
         chosen = [self.schema.fields.index(field) for field in chosen_fields(self.schema, wanted)]
         origins = self.tables.sources[:, :, ORIGIN]
-        varies = np.isin(origins, (Origin.LANES, Origin.SPACED)).sum(0)
+        varies = np.isin(origins, PER_LANE).sum(0)
         return [i for i in chosen if not varies[i]], [i for i in chosen if varies[i]]
 
 

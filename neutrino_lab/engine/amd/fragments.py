@@ -36,7 +36,7 @@ class Fragments:
         self._emit, self._flow = emit, flow
         self._instructions = {each.line: each for each in body.instructions}
         self._earlier: dict[str, Reg] = {}
-        self.lowering = Lowering(probe, WAVE_SIZE, (), emit, whole_warps=True)
+        self.lowering = Lowering(probe, WAVE_SIZE, probe.hooks, (), emit, whole_warps=True)
         emit.enter()
         self.entry = self.lowering.prologue(emit.exists())
         self.exit: list[Node] = []

@@ -115,6 +115,9 @@ class Fit:
             self._shared_by > 1,
             has_flat_blocks=threads == call.block[0],
             has_flat_grid=blocks == call.grid[0],
+            row_lanes=WARP_SIZE
+            if threads == call.block[0] or WARP_SIZE % call.block[0]
+            else call.block[0],
         )
 
     def needed_blocks(self, *, polls: bool) -> int:

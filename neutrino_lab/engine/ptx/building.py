@@ -8,6 +8,7 @@ from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.ptx.assembler import Assembler, Assembly, architecture
 from neutrino_lab.engine.ptx.edits import Edits
+from neutrino_lab.engine.ptx.planning import Geometry
 from neutrino_lab.engine.ptx.rewriting import Excerpt, Rewritten, rewrite
 from neutrino_lab.engine.ptx.rounding import rounds_alike
 from neutrino_lab.engine.source_map import SourceMap
@@ -42,6 +43,11 @@ class Target:
     is_all_resident: bool = False
     has_flat_blocks: bool = False
     has_flat_grid: bool = False
+    row_lanes: int = 32
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.whole_warps, self.has_flat_blocks, self.has_flat_grid, self.row_lanes)
 
     def most_registers(self, *, polls: bool) -> int:
         return (
@@ -83,9 +89,7 @@ class Build(ExitStack):
         if not self._image.machine_code:
             _ = self._assembly_with_lines
         try:
-            return rewrite(
-                self._code, self._probe, sources, target.capability, whole_warps=target.whole_warps
-            )
+            return rewrite(self._code, self._probe, sources, target.capability, target.geometry)
         finally:
             # Even after an error, so that it is the assembler that reports faulty PTX.
             _ = self.original

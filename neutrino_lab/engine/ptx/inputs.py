@@ -33,6 +33,17 @@ class InputBinder:
         self._guards: dict[Hashable, Value] = {}
         self._versions: Counter[str] = Counter()
 
+    def bits(self, name: Name) -> int:
+        return self._read.bits(name)
+
+    def conditions(self, instruction: Instruction, access: Access | None) -> list[Name]:
+        """What can switch a lane off: the guard, and the size of a copy or what has it ignored."""
+        names = [instruction.guard] if instruction.guard else []
+        if access and not access.rank and isinstance(size := access.size, Name):
+            is_flag = self._read.bits(size) == 1
+            names.append(replace(size, negated=not size.negated) if is_flag else size)
+        return names
+
     def passed(self, instruction: Instruction) -> None:
         self._versions.update(name.key for name in results(instruction))
 
@@ -42,13 +53,13 @@ class InputBinder:
     def before(
         self, instruction: Instruction, access: Access | None, hooks: Sequence[Hook]
     ) -> Inputs:
-        conditions = [instruction.guard] if instruction.guard else []
-        inputs = Inputs({ir.PREDICATE: self._guard(conditions)})
+        inputs = Inputs({ir.PREDICATE: self.guard(self.conditions(instruction, None))})
         wanted = {reg for hook in hooks for reg in hook.inputs}
         if access and not access.rank:
-            conditions += self._size(instruction, access, inputs)
-        inputs.guard = FALSE if access and access.size == Immediate(0) else self._guard(conditions)
-        if all(self._plan.is_uniform(each, instruction) for each in conditions):
+            self._size(instruction, access, inputs)
+        names = self.conditions(instruction, access)
+        inputs.guard = FALSE if access and access.size == Immediate(0) else self.guard(names)
+        if all(self._plan.is_uniform(each, instruction) for each in names):
             inputs.uniform |= {inputs.guard, *inputs.values.values()}
         if access and not access.rank:
             self._address(instruction, access, inputs)
@@ -91,16 +102,15 @@ class InputBinder:
             inputs.uniform.add(address)
         inputs.values |= {ir.ADDRESS: address, ir.ROWS: u32(1), ir.PITCH: wrap(0, Type.U64)}
 
-    def _size(self, instruction: Instruction, access: Access, inputs: Inputs) -> list[Name]:
-        """Bind the bytes of an active lane. Returns the operand that can switch a lane off."""
+    def _size(self, instruction: Instruction, access: Access, inputs: Inputs) -> None:
+        """Bind the bytes of an active lane."""
         size, inputs.values[ir.BYTES] = access.size, u32(access.nbytes)
         if isinstance(size, Name) and self._read.bits(size) == 1:
-            return [replace(size, negated=not size.negated)]
+            return
         writer = self._plan.flow.only_writer(size, instruction) if isinstance(size, Name) else None
         choices = writer.operands[1:3] if writer and writer.opcode in ("selp", "mov") else [None]
         if size and not all(each in (Immediate(0), Immediate(access.nbytes)) for each in choices):
             inputs.values[ir.BYTES] = self._read.integer(size, Type.U32)
-        return [size] if isinstance(size, Name) else []
 
     def _box(self, instruction: Instruction, access: Access, inputs: Inputs) -> None:
         emit, (vector, *_) = self._emit, access.address.rest
@@ -118,10 +128,12 @@ class InputBinder:
         inputs.values |= {ir.ADDRESS: box.address, ir.BYTES: box.nbytes}
         inputs.values |= {ir.ROWS: box.rows, ir.PITCH: box.pitch}
 
-    def _guard(self, conditions: list[Name]) -> Value:
-        """One value for sites with the same conditions, so that they can share their room."""
-        key = tuple((each.key, each.negated, self._versions[each.key]) for each in conditions)
+    def guard(self, names: list[Name]) -> Value:
+        """One value for sites with the same conditions, so that they can share a record."""
+        key = tuple((each.key, each.negated, self._versions[each.key]) for each in names)
         if key not in self._guards:
-            values = (self._emit.cast(self._read.name(each), Type.PRED) for each in conditions)
-            self._guards[key] = self._emit.both(*values)
+            self._guards[key] = self._emit.both(*map(self._holds, names))
         return self._guards[key]
+
+    def _holds(self, name: Name) -> Value:
+        return self._emit.cast(self._read.name(name), Type.PRED)

@@ -7,7 +7,7 @@ usually keep the pattern that they had before it, and a block's accesses often s
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from neutrino_lab.engine.ptx.dataflow import Dataflow, results
+from neutrino_lab.engine.ptx.dataflow import Dataflow, register, results
 from neutrino_lab.engine.ptx.uniformity import Uniformity
 from neutrino_lab.ptx_syntax import Immediate, Instruction, Name, Operand
 from neutrino_lab.ptx_syntax.flow import Block
@@ -59,10 +59,7 @@ class Patterns:
         """A 32-bit index can wrap, so the pattern is that of the index and not of the address."""
         offset, step = 0, self._flow.only_writer(name, reader)
         while step and (kept := self._kept(step, constant=True)):
-            sign = -1 if step.opcode == "sub" else 1
-            offset += sum(
-                sign * int(each.value) for each in step.operands if isinstance(each, Immediate)
-            )
+            offset += _added(step)
             step = self._flow.only_writer(kept, step)
         if step is None or step.opcode not in ("add", "mad"):
             return None
@@ -96,20 +93,35 @@ class Patterns:
         """For each of a block's `readers`, a key that those with one pattern share."""
         classes: dict[str, Hashable] = {}
         found: dict[Instruction, Hashable] = {}
-        calls = 0
 
         def class_of(name: Name, reader: Instruction) -> Hashable:
             return classes.get(name.key) or self._fixed_root(name, reader) or name.key
 
         for instruction in block.instructions:
             if instruction in readers:
-                found[instruction] = (block, calls, class_of(readers[instruction], instruction))
+                found[instruction] = (block, class_of(readers[instruction], instruction))
             kept = None if instruction.guard else self._kept(instruction)
             for name in results(instruction):
                 # A number, unlike the instruction, differs from the value of the last iteration.
                 classes[name.key] = class_of(kept, instruction) if kept else name.start
-            # A recursive call would overwrite the note.
-            calls += instruction.opcode == "call"
+        return found
+
+    def local_sums(
+        self, block: Block, readers: dict[Instruction, Name]
+    ) -> dict[Instruction, tuple[Hashable, int]]:
+        """For each of a block's `readers`: a key for some value, and the constant added to that."""
+        sums: dict[str, tuple[Hashable, int]] = {}
+        found = {}
+        for instruction in block.instructions:
+            if name := readers.get(instruction):
+                found[instruction] = sums.get(name.key, ((block, name.key), 0))
+            kept = None if instruction.guard else self._kept(instruction, constant=True)
+            for name in results(instruction):
+                key, offset = (block, name.start), 0
+                if kept and instruction.modifiers[-1].endswith("64"):
+                    key, offset = sums.get(kept.key, ((block, kept.key), 0))  # type: ignore[assignment]
+                    offset += _added(instruction)
+                sums[register(name)] = sums[name.key] = key, offset
         return found
 
     def _fixed_root(self, name: Name, reader: Instruction) -> Instruction | None:
@@ -211,3 +223,9 @@ class Patterns:
 
     def _is_converged(self, instruction: Instruction) -> bool:
         return self._uniformity.is_converged(self._flow.block_of[instruction])
+
+
+def _added(instruction: Instruction) -> int:
+    """By one that moves a register, or adds or subtracts a constant."""
+    total = sum(int(each.value) for each in instruction.operands if isinstance(each, Immediate))
+    return -total if instruction.opcode == "sub" else total

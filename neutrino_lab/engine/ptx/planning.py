@@ -1,15 +1,32 @@
 """What is known about one function before any code is inserted: its sites, places and exits."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from neutrino_lab.engine.ptx.contraction import Contractions
 from neutrino_lab.engine.ptx.dataflow import Dataflow
 from neutrino_lab.engine.ptx.patterns import Patterns
 from neutrino_lab.engine.ptx.sites import SiteFinder
 from neutrino_lab.engine.ptx.uniformity import Uniformity, may_poll
+from neutrino_lab.probes.ir import Hook
 from neutrino_lab.probes.passes import Place
 from neutrino_lab.ptx_syntax import Function, Instruction, Module, Operand
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """What is known of a launch's shape. What is flat extends only in x.
+
+    `whole_warps` promises that the block size is a multiple of the warp size. A row of the block is
+    likely to have `row_lanes` of a warp's lanes. Unless it `can_reorder`, instructions keep
+    their lines.
+    """
+
+    whole_warps: bool
+    has_flat_blocks: bool = False
+    has_flat_grid: bool = False
+    row_lanes: int = 32
+    can_reorder: bool = True
 
 
 class FunctionPlan:
@@ -24,6 +41,10 @@ class FunctionPlan:
         )
         self.sites = finder.find(self.flow)
         self.exits = list(self._find_exits())
+
+    @property
+    def hooks(self) -> set[Hook]:
+        return {hook for site in self.sites for hooks in site.hooks.values() for hook in hooks}
 
     @property
     def polls(self) -> bool:

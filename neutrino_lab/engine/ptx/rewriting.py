@@ -1,5 +1,6 @@
 """Insert a probe into one kernel of a PTX module, and drop the rest of the module."""
 
+import re
 from dataclasses import dataclass
 
 from neutrino_lab.engine.ptx import tensor_maps
@@ -7,9 +8,9 @@ from neutrino_lab.engine.ptx.edits import Edits
 from neutrino_lab.engine.ptx.fragments import FragmentMaker, Fragments
 from neutrino_lab.engine.ptx.frames import READ_ARGUMENT, Frames, add_parameter
 from neutrino_lab.engine.ptx.omissions import omissions
-from neutrino_lab.engine.ptx.planning import FunctionPlan
+from neutrino_lab.engine.ptx.planning import FunctionPlan, Geometry
 from neutrino_lab.engine.ptx.reach import Reach
-from neutrino_lab.engine.ptx.selection import ARGUMENT, WARP_SIZE, Selector
+from neutrino_lab.engine.ptx.selection import ARGUMENT, WARP_SIZE, Selector, shape_templates
 from neutrino_lab.engine.ptx.sites import SiteFinder
 from neutrino_lab.engine.ptx.variables import SharedVariable, Variables
 from neutrino_lab.engine.source_map import SourceMap
@@ -25,6 +26,7 @@ from neutrino_lab.trace import metadata
 
 #: The first version with `activemask`.
 _OLDEST_VERSION = (6, 2)
+_HAS_MATCH = re.compile(r"sm_([7-9]\d|\d{3})")
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,10 @@ def excerpt(module: Module, kernel: str) -> Excerpt:
 
 
 def rewrite(
-    code: Excerpt, probe: Probe, sources: SourceMap, capability: int, *, whole_warps: bool
+    code: Excerpt, probe: Probe, sources: SourceMap, capability: int, geometry: Geometry
 ) -> Rewritten:
-    """`whole_warps` promises that the block size is a multiple of the warp size."""
-    module, emit = code.module, Builder()
+    module, whole_warps = code.module, geometry.whole_warps
+    emit = Builder(can_match=bool(_HAS_MATCH.match(module.target)))
     decodes = capability in tensor_maps.CAPABILITIES
     finder = SiteFinder(module, probe, sources, decodes_descriptors=decodes)
     plans = [
@@ -92,12 +94,15 @@ def rewrite(
         if function.body_start is not None
     ]
     divergent = _divergent_hooks(plans, probe, whole_warps)
-    lowering = Lowering(probe, WARP_SIZE, divergent, emit, whole_warps=whole_warps)
+    present = {hook for plan in plans for hook in plan.hooks}
+    lowering = Lowering(probe, WARP_SIZE, present, divergent, emit, whole_warps=whole_warps)
     prologue = lowering.prologue()
     sites = {site: plan.function for plan in plans for site in plan.sites}
     numbers = {site: number for number, site in enumerate(sites)}
     fragments = {
-        plan.function: FragmentMaker(plan, lowering, emit, numbers, code.variables.indices).make()
+        plan.function: FragmentMaker(
+            plan, lowering, emit, numbers, code.variables.indices, geometry
+        ).make()
         for plan in plans
     }
     live = remove_dead_code([prologue, *(each for f in fragments.values() for each in f.all())])
@@ -111,8 +116,13 @@ def rewrite(
             frames.add_parameter(function)
     argument = f".param .align 8 .b8 {ARGUMENT}[{lowering.argument_bytes}]"
     add_parameter(edits, module.text, code.kernel, argument)
+    templates = shape_templates(
+        has_flat_blocks=geometry.has_flat_blocks, has_flat_grid=geometry.has_flat_grid
+    )
     for function, made in fragments.items():
-        _insert(code, function, made, prologue if function.is_entry else [], frames, probed, edits)
+        selector = Selector(templates | ({} if function.is_entry else {"argument": READ_ARGUMENT}))
+        opening = prologue if function.is_entry else []
+        _insert(code, function, made, opening, frames, probed, edits, selector)
 
     pairs = [pair for plan in plans for pair in plan.contractions.pairs]
     return Rewritten(
@@ -143,8 +153,8 @@ def _insert(
     frames: Frames,
     probed: set[Function],
     edits: Edits,
+    selector: Selector,
 ) -> None:
-    selector = Selector() if function.is_entry else Selector(READ_ARGUMENT)
     opening: list[str] = []
     assert function.body_start
     edits.insert(function.body_start, opening)
@@ -153,6 +163,8 @@ def _insert(
         frames.load_after(call, selector)
     for position, fragment in made.inserted:
         edits.insert(position, selector.render(fragment))
+    for instruction in made.moved:
+        edits.replace(instruction.start, instruction.end, "")
     for instruction, fragment in made.exits:
         lines = [*selector.render(fragment), "exit;"]
         if guard := instruction.guard:

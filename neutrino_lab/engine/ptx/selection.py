@@ -2,9 +2,9 @@
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from neutrino_lab.probes.builder import COMPARISONS
+from neutrino_lab.probes.builder import COMPARISONS, u32
 from neutrino_lab.probes.ir import TRUE, Const, Node, Op, Rarely, Reg, Value
 from neutrino_lab.probes.schema import Type
 
@@ -15,7 +15,7 @@ ARGUMENT = "__neutrino_argument"
 VARIABLES = "__neutrino_variables"
 
 # {d} is the result and {0}... the arguments. {t} is the first argument's type, {b} its untyped
-# form, and {x}, {y}, {z} are scratch registers.
+# form, and {x}, {y}, {z} and the wide {w} are scratch registers.
 _TEMPLATES = {
     "mov": "mov.{b} {d}, {0}",
     "constant": "mov.{b} {d}, {0}",
@@ -30,18 +30,23 @@ _TEMPLATES = {
     "not": "not.{b} {d}, {0}",
     "select": "selp.{b} {d}, {0}, {1}, {2}",
     "offset": "mad.wide.u32 {d}, {1}, {2}, {0}",
+    "signed_offset": "mad.wide.s32 {d}, {1}, {2}, {0}",
     "popcount": "popc.{b} {d}, {0}",
     "top_bit": "bfind.{t} {d}, {0}",
     "clock": "mov.u64 {d}, %clock64",
     "time": "mov.u64 {d}, %globaltimer",
     "sm": "mov.u32 {d}, %smid",
     "lane": "mov.u32 {d}, %laneid",
+    "lower_lanes": "mov.u32 {d}, %lanemask_lt",
     "active": "activemask.b32 {d}",
     "ballot": "vote.sync.ballot.b32 {d}, {0}, {1}",
     "all": "vote.sync.all.pred {d}, {0}, {1}",
     "any": "vote.sync.any.pred {d}, {0}, {1}",
     "shuffle": "shfl.sync.idx.b32 {d}, {0}, {1}, 31, {2}",
+    "agree": "match.all.sync.b32 {x}|{d}, {0}, {1}",
+    "agree_pair": "mov.b64 {w}, {{{0}, {1}}}; match.all.sync.b64 {x}|{d}, {w}, {2}",
     "sync": "bar.warp.sync {0}",
+    "argument": f"ld.param.{{t}} {{d}}, [{ARGUMENT}+{{0}}]",
     "variable": f"ld.const.u64 {{d}}, [{VARIABLES}+{{0}}]",
     "block_threads": (
         "mov.u32 {x}, %ntid.x; mov.u32 {y}, %ntid.y; mul.lo.u32 {x}, {x}, {y};"
@@ -62,15 +67,28 @@ _FLOAT_TEMPLATES = {
     **{name: f"{name}.{{t}} {{d}}, {{0}}" for name in ("neg", "abs")},
     "ne": "setp.neu.{t} {d}, {0}, {1}",
 }
+_SCRATCH = (("x", 32), ("y", 32), ("z", 32), ("w", 64))
 _CLASSES = {1: ("pred", "%nl_p"), 32: ("b32", "%nl_r"), 64: ("b64", "%nl_d")}
+
+
+def shape_templates(*, has_flat_blocks: bool, has_flat_grid: bool) -> dict[str, str]:
+    """Shorter ones, for what extends only in x."""
+    names = {"thread": "%tid.x", "block_threads": "%ntid.x"} if has_flat_blocks else {}
+    names |= {"block": "%ctaid.x"} if has_flat_grid else {}
+    return {name: f"mov.u32 {{d}}, {special}" for name, special in names.items()}
+
+
+def verbatim(instruction: str) -> Op:
+    """One of the kernel's own, without its semicolon."""
+    return Op("store", None, (u32(0),), text=instruction.replace("{", "{{").replace("}", "}}"))
 
 
 class Selector:
     """Renders the fragments of one function, and declares the registers that they use."""
 
-    def __init__(self, argument: str = f"ld.param.{{t}} {{d}}, [{ARGUMENT}+{{0}}]") -> None:
-        """`argument` is the template that reads the probed kernel's extra argument."""
-        self._templates = _TEMPLATES | {"argument": argument}
+    def __init__(self, templates: Mapping[str, str] | None = None) -> None:
+        """`templates` take the place of the usual ones."""
+        self._templates = {**_TEMPLATES, **(templates or {})}
         self._names: dict[Reg, str] = {}
         self._counts = dict.fromkeys(_CLASSES, 0)
         self._labels = (f"$L__neutrino_{number}" for number in itertools.count())
@@ -126,7 +144,7 @@ class Selector:
         assert kind
         template = op.text or (_FLOAT_TEMPLATES.get(op.name) if kind.is_float else None)
         template = template or self._templates.get(op.name) or _irregular_template(op)
-        scratch = {key: self.scratch(32) for key in "xyz" if f"{{{key}}}" in template}
+        scratch = {key: self.scratch(bits) for key, bits in _SCRATCH if f"{{{key}}}" in template}
         text = template.format(*args, d=result, t=kind, b=_untyped(kind), **scratch)
         yield from setup
         if guard and op.result and op.result.home == "temporary":

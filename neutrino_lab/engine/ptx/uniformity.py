@@ -7,7 +7,7 @@ from neutrino_lab.ptx_syntax import Immediate, Instruction, Name, Operand
 from neutrino_lab.ptx_syntax.flow import BRANCHES, EXITS
 from neutrino_lab.ptx_syntax.nodes import names_in
 
-_PURE = {
+PURE = {
     *("mov", "cvt", "cvta", "add", "sub", "mul", "mad", "fma", "div", "rem", "neg", "abs", "min"),
     *("max", "and", "or", "xor", "not", "shl", "shr", "shf", "lop3", "bfe", "bfi", "prmt", "popc"),
     *("clz", "brev", "bfind", "setp", "set", "selp", "mul24", "mad24", "rcp", "sqrt", "isspacep"),
@@ -16,7 +16,7 @@ _LAUNCH_CONSTANTS = {
     *("%ctaid", "%nctaid", "%ntid", "%clusterid", "%nclusterid", "%cluster_ctaid", "%gridid"),
     *("%cluster_nctaid", "%cluster_ctarank", "%cluster_nctarank", "%dynamic_smem_size", "%nsmid"),
 }
-_ORDERED = {"volatile", "relaxed", "acquire", "mmio"}
+ORDERED = {"volatile", "relaxed", "acquire", "mmio"}
 #: Instructions at which a lane can wait for others.
 WAITS = {"bar", "barrier", "mbarrier", "shfl", "vote", "match", "redux", "elect", "call"}
 
@@ -75,7 +75,7 @@ class Uniformity:
     def _makes_invariant(self, instruction: Instruction) -> bool:
         is_constant_load = instruction.opcode == "ld" and _reads_constants(instruction)
         return (
-            (instruction.opcode in _PURE or is_constant_load)
+            (instruction.opcode in PURE or is_constant_load)
             and not instruction.guard
             and all(len(self._flow.writers[register(name)]) == 1 for name in results(instruction))
             and all(map(self.is_invariant, sources(instruction)))
@@ -121,9 +121,9 @@ class Uniformity:
         if opcode in ("ld", "ldu"):
             # Lanes that read one address agree, unless the program has a data race.
             is_shared = any(each.startswith(("global", "shared")) for each in modifiers)
-            if _ORDERED.intersection(modifiers) or not (is_shared or _reads_constants(instruction)):
+            if ORDERED.intersection(modifiers) or not (is_shared or _reads_constants(instruction)):
                 return False
-        elif opcode not in _PURE:
+        elif opcode not in PURE:
             return False
         return not any(map(self._varies, sources(instruction)))
 
@@ -156,5 +156,5 @@ def _is_everyone(mask: Operand) -> bool:
 
 def may_poll(instruction: Instruction) -> bool:
     return instruction.opcode in ("atom", "membar", "fence", "nanosleep") or (
-        instruction.opcode == "ld" and not {*_ORDERED, "cv", "cg"}.isdisjoint(instruction.modifiers)
+        instruction.opcode == "ld" and not {*ORDERED, "cv", "cg"}.isdisjoint(instruction.modifiers)
     )

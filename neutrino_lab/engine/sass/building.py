@@ -20,6 +20,7 @@ from neutrino_lab.engine.sass.disassembly import (
 )
 from neutrino_lab.engine.sass.fragments import Fragments
 from neutrino_lab.engine.sass.hazards import Hazards
+from neutrino_lab.engine.sass.meeting import can_meet_at_exit
 from neutrino_lab.engine.sass.planning import Pieces, make_plan
 from neutrino_lab.engine.sass.splicing import Splice
 from neutrino_lab.engine.sass.uniform import UniformRegisters
@@ -39,6 +40,8 @@ _HAS_OPERANDS = {
     tracepoints.ATOMIC,
 }
 _OPERANDS = {ir.OUT, *ir.OPERANDS}
+#: Up to here, one more register costs few resident warps.
+_FEW_REGISTERS = 64
 
 
 @dataclass(frozen=True)
@@ -73,19 +76,24 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
     own = cubin.registers(kernel)
     hazards = Hazards(lines, jump_tables, callees if are_known else {""}, own - RESERVED_REGISTERS)
     uniform = UniformRegisters(lines, survive_calls=not hazards.has_returning_calls)
+    resident, most = target.resident_registers, target.most_registers(polls=polls)
+    meets = target.whole_warps and can_meet_at_exit(lines, jump_tables)
+    trades = any(line.opcode == "USETMAXREG" for line in lines)
     fragments = Fragments(
         skeleton,
         plans,
         probe,
-        whole_warps=target.whole_warps,
+        geometry=target.geometry,
         warp_registers=uniform.spare,
+        meets_at_exit=meets,
+        has_bursts=own < most and not trades and (own < resident or own <= _FEW_REGISTERS),
     )
     nbytes = fragments.lowering.argument_bytes
     start, offset = elf_editing.argument_place(cubin, kernel, nbytes)
     pieces = Pieces(fragments, cubin.capability, target, is_frugal=uniform.are_scarce)
-    limits = own, target.resident_registers, target.most_registers(polls=polls)
+    limits = own, resident, most
     plan, registers = make_plan(lines, hazards, uniform, pieces, limits, start + offset)
-    result = Splice(arch, lines, hazards, uniform, plan)
+    result = Splice(arch, lines, hazards, uniform, plan, meets_at_exit=meets)
     checked = _check(result, cubin.capability)
 
     exits = [line.address for line in checked if line.opcode == "EXIT"]

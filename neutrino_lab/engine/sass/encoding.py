@@ -112,6 +112,13 @@ JUMP = with_stall(_plain(0x947, (SECOND_GUARD, TRUE_PREDICATE)), 5)
 _ALL_BYTES = (Bits(72, 4), 0xF)
 
 
+def meeting(arch: Architecture) -> tuple[int, str]:
+    """The instruction at which a warp's lanes wait for each other, and its text."""
+    bits = with_stall(_plain(0x948, (SECOND_GUARD, TRUE_PREDICATE)), 5)
+    is_masked = arch.distance == _WHOLE
+    return (IMMEDIATE.set(bits, -1), "WARPSYNC 0xffffffff") if is_masked else (bits, "WARPSYNC.ALL")
+
+
 def move(destination: int, source: str) -> int:
     """From `R3`, `UR3` or a number such as `0x10`."""
     target = (DESTINATION, destination)

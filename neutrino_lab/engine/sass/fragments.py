@@ -2,14 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
+from neutrino_lab.engine.ptx.forecasting import partial_accesses
 from neutrino_lab.engine.ptx.inputs import InputBinder, Inputs
 from neutrino_lab.engine.ptx.instructions import Access
-from neutrino_lab.engine.ptx.planning import FunctionPlan
+from neutrino_lab.engine.ptx.planning import FunctionPlan, Geometry
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import Site
-from neutrino_lab.engine.sass.lifting import Skeleton
+from neutrino_lab.engine.sass.forecasting import Forecasts
+from neutrino_lab.engine.sass.grouping import groups
+from neutrino_lab.engine.sass.lifting import Skeleton, Sum
 from neutrino_lab.engine.sass.reading import EARLIER, RegisterReader
 from neutrino_lab.engine.sass.rendering import INSTRUCTION
 from neutrino_lab.engine.sass.state import State
@@ -20,7 +24,7 @@ from neutrino_lab.probes.builder import Builder, u32
 from neutrino_lab.probes.ir import TRUE, Node, Op, Probe
 from neutrino_lab.probes.passes import Lowering, Place, Visit
 from neutrino_lab.probes.passes.dead_code import remove_dead_code
-from neutrino_lab.probes.tracepoints import FUNCTION
+from neutrino_lab.probes.tracepoints import FUNCTION, KERNEL
 from neutrino_lab.ptx_syntax import Instruction
 from neutrino_lab.ptx_syntax.flow import BRANCHES, EXITS
 
@@ -51,26 +55,39 @@ class Fragments:
         plans: Sequence[FunctionPlan],
         probe: Probe,
         *,
-        whole_warps: bool,
+        geometry: Geometry,
         warp_registers: int,
+        meets_at_exit: bool,
+        has_bursts: bool,
     ) -> None:
-        self._skeleton, self._emit = skeleton, Builder()
+        """If the warp `meets_at_exit`, it leaves whole. To have bursts takes a register."""
+        self._forecasts = cache(lambda: Forecasts(skeleton.lines, geometry.row_lanes))
+        self._partial: dict[FunctionPlan, set[Instruction]] = {}
+        self._has_bursts, whole_warps = has_bursts, geometry.whole_warps
+        divergent = [h for h in probe.hooks if not (meets_at_exit and h.positions == (KERNEL,))]
+        self._skeleton, self._emit = skeleton, Builder(can_match=True)
         self.lowering = Lowering(
             probe,
             WARP_SIZE,
-            probe.hooks,
+            {hook for plan in plans for hook in plan.hooks},
+            divergent,
             self._emit,
             whole_warps=whole_warps,
-            keeps_warp=True,
+            is_apart=True,
             warp_registers=warp_registers,
         )
         self.entry = self.lowering.prologue()
-        self.exit = self.lowering.any_epilogue() if self.lowering.kernel_hooks(before=False) else []
+        self.exit: list[Node] = []
+        if self.lowering.kernel_hooks(before=False):
+            whole = Place(converged=True)
+            self.exit = (
+                self.lowering.epilogue(whole) if meets_at_exit else self.lowering.any_epilogue()
+            )
         self.stops: dict[int, Stop] = defaultdict(Stop)
         sites = [(plan, site) for plan in plans for site in plan.sites]
-        for number, (plan, site) in enumerate(sites):
-            index = _after_meeting(skeleton, site)
-            self.stops[index].before += self._code(plan, site, number, site.first, before=True)
+        self._numbers = {site: number for number, (_, site) in enumerate(sites)}
+        for plan in plans:
+            self._add_before(plan)
         for number, (plan, site) in reversed(list(enumerate(sites))):
             for last in site.lasts:
                 self._add_after(plan, site, number, last)
@@ -83,7 +100,67 @@ class Fragments:
         self.stops = {
             index: stop for index, stop in self.stops.items() if stop.before or stop.after
         }
+        assert all(map(_stands_alone, around))
         self.state = State.of(self.lowering, self.entry, [self.exit, *around])
+
+    def _add_before(self, plan: FunctionPlan) -> None:
+        for group in groups(plan, self._skeleton, self.lowering, has_bursts=self._has_bursts):
+            if group.kind == "burst":
+                self._add_burst(plan, group.sites)
+                continue
+            # The counts of a group are all made at its first site.
+            index = _after_meeting(self._skeleton, group.sites[0])
+            visits = [
+                visit
+                for site in group.sites
+                for visit in self._visits(plan, site, self._numbers[site], site.first, True, "")
+            ]
+            self.stops[index].before += self._joined(visits, [INSTRUCTION])
+
+    def _add_burst(self, plan: FunctionPlan, sites: Sequence[Site]) -> None:
+        """All inputs are read at the first site. The others only add to its record."""
+        first = sites[0].first
+        reader = RegisterReader(self._emit, plan.flow, self._skeleton)
+        binder, visits = InputBinder(self._emit, plan, reader), []
+        for site in sites:
+            ((access, (hook,)),) = site.hooks.items()
+            assert access
+            assert access.address.base
+            inputs, index = binder.before(site.first, access, [hook]), site.first.line - 1
+            address, source = (
+                inputs.values[ir.ADDRESS],
+                self._skeleton.sources[access.address.base.text],
+            )
+            assert isinstance(source, Sum)
+            forecast = self._forecasts().address(index, source)
+            place = Place(repeats=plan.flow.repeats(first), is_partial=self._is_partial(plan, site))
+            self.stops[index].repeats = place.repeats
+            values = {**inputs.values, **site.constants, ir.SITE: u32(self._numbers[site])}
+            base = reader.sums.get(address, (address, 0))[0]
+            forecasts = {base: forecast} if forecast else {}
+            visits.append(
+                Visit((hook,), place, values, inputs.guard, sums=reader.sums, forecasts=forecasts)
+            )
+        visits[0] = replace(visits[0], setup=tuple(self._emit.take()))
+        for site, fragment in zip(sites, self.lowering.run(visits), strict=True):
+            code = [*fragment.at_site, INSTRUCTION, *fragment.recording]
+            self.stops[site.first.line - 1].before += code
+
+    def _is_partial(self, plan: FunctionPlan, site: Site) -> bool:
+        if plan not in self._partial:
+            accesses = dict.fromkeys(each.first for each in plan.sites)
+            tests = (
+                x
+                for x in plan.function.instructions
+                if x in accesses or x.opcode in BRANCHES + EXITS
+            )
+            split = {each for each in tests if self._forecasts().splits(each.line - 1)}
+            self._partial[plan] = partial_accesses(plan.flow, split, accesses)
+        return site.first in self._partial[plan]
+
+    def _joined(self, visits: list[Visit], place: list[Op]) -> list[Node]:
+        fragments = self.lowering.run(visits) if visits else ()
+        return [node for each in fragments for node in (*each.at_site, *place, *each.recording)]
 
     def _add_after(self, plan: FunctionPlan, site: Site, number: int, last: Instruction) -> None:
         stop, hooks = (
@@ -114,9 +191,7 @@ class Fragments:
         prefix: str = "",
     ) -> list[Node]:
         visits = list(self._visits(plan, site, number, at, before, prefix))
-        fragments = self.lowering.run(visits) if visits else ()
-        place = [] if prefix else [INSTRUCTION]
-        return [node for each in fragments for node in (*each.at_site, *place, *each.recording)]
+        return self._joined(visits, [] if prefix else [INSTRUCTION])
 
     def _visits(
         self,
@@ -157,6 +232,11 @@ class Fragments:
             later = RegisterReader(self._emit, plan.flow, self._skeleton)
             inputs.values |= InputBinder(self._emit, plan, later).after(at, [hook])
         return inputs
+
+
+def _stands_alone(code: list[Node]) -> bool:
+    made = {op.result for op in ir.all_ops(code)}
+    return all(reg in made for reg in ir.all_reads(code) if reg.home == "temporary")
 
 
 def _after_meeting(skeleton: Skeleton, site: Site) -> int:

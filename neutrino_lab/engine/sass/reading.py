@@ -28,6 +28,7 @@ class RegisterReader(OperandReader):
     def __init__(self, emit: Builder, flow: Dataflow, skeleton: Skeleton, prefix: str = "") -> None:
         super().__init__(emit, flow, skeleton.module, {})
         self._sources, self._prefix = skeleton.sources, prefix
+        self._bases: dict[tuple[tuple[Term, ...], Type], Value] = {}
         #: The 64-bit addresses that are another value plus a constant.
         self.sums: dict[Value, tuple[Value, int]] = {}
 
@@ -63,11 +64,13 @@ class RegisterReader(OperandReader):
 
     def _sum(self, source: Sum) -> Value:
         emit, kind = self._emit, Type(f"u{source.bits}")
-        terms = [
-            emit.binary("mul", emit.cast(self._term(each), kind), each.scale)
-            for each in source.terms
-        ]
-        base = emit.add(wrap(0, kind), *terms)
+        if (key := (source.terms, kind)) not in self._bases:
+            terms = [
+                emit.binary("mul", emit.cast(self._term(each), kind), each.scale)
+                for each in source.terms
+            ]
+            self._bases[key] = emit.add(wrap(0, kind), *terms)
+        base = self._bases[key]
         if source.offset is None:
             return base
         total = emit.add(

@@ -7,7 +7,7 @@ lane, so that ptxas does not take the value to be the same in all of them.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from neutrino_lab.engine.ptx.selection import ARGUMENT, Selector
+from neutrino_lab.engine.ptx.selection import ARGUMENT, Selector, shape_templates
 from neutrino_lab.engine.sass import division
 from neutrino_lab.engine.sass.reading import join
 from neutrino_lab.probes.builder import Builder, u32
@@ -24,8 +24,7 @@ _BASE = Reg("markers", Type.U32, "kernel")
 _PREAMBLE = f".reg .b32 {_BASE.name}; mov.u32 {_BASE.name}, %lanemask_eq;"
 _BALLAST_START, _BALLAST_END = "// start", "// end"
 #: These work on whichever lanes are running. With a mask, ptxas would add waits for absent ones.
-_CROSS_LANE = ("ballot", "all", "any", "shuffle")
-_FLAT_BLOCK = {"thread": "%tid.x", "block_threads": "%ntid.x"}
+_CROSS_LANE = ("ballot", "all", "any", "shuffle", "agree", "agree_pair")
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,10 @@ class Rendered:
 
 
 def render(nodes: Sequence[Node], style: Style) -> Rendered:
-    marker, selector = _Marker(style), Selector()
+    shapes = shape_templates(
+        has_flat_blocks=style.has_flat_blocks, has_flat_grid=style.has_flat_grid
+    )
+    marker, selector = _Marker(style), Selector(shapes)
     body = marker.rewrite(nodes)
     # Every lane must get to the end, together. Without a vote, ptxas would let some exit early.
     voted = Reg("voted", Type.U32)
@@ -80,6 +82,8 @@ class _Marker:
         self.ports: dict[int, str] = {}
         self._emit = Builder("marker")
         self._constants: dict[Value, Op] = {}
+        #: For all ptxas knows, it differs from lane to lane. It is not held across a branch.
+        self._zero: Value | None = None
 
     def rewrite(self, nodes: Sequence[Node], *, is_rare: bool = False) -> list[Node]:
         """Little is held across a branch: state and constants are read anew where they are used."""
@@ -105,7 +109,12 @@ class _Marker:
                     held.add(reg)
             if isinstance(node, Rarely):
                 rewritten += [pin for reg in changed for pin in self._write_state(reg)]
-                rewritten.append(replace(node, body=tuple(self.rewrite(node.body, is_rare=True))))
+                guard = self._agreed(node.guard) if is_rare else node.guard
+                rewritten += self._emit.take()
+                self._zero = None
+                body, self._zero = self.rewrite(node.body, is_rare=True), None
+                again = self._agreed(node.again)
+                rewritten.append(Rarely(guard, (*body, *self._emit.take()), again))
                 held, changed = set(), {}
             elif isinstance(node, Op):
                 rewritten += self._op(node, is_rare)
@@ -139,14 +148,14 @@ class _Marker:
             assert op.result
             text = f"ld.param.{op.result.type} {{d}}, [{{1}}+{{0}}]"
             return [*emit.take(), replace(op, args=(*op.args, address), text=text)]
-        if style.is_frugal and op.name == "active":
-            return self._copy(op, emit.binary("xor", emit.op("active", Type.U32), self._word("RZ")))
-        if style.has_flat_blocks and op.name in _FLAT_BLOCK:
-            return [replace(op, text=f"mov.u32 {{d}}, {_FLAT_BLOCK[op.name]}")]
-        if style.has_flat_grid and op.name == "block":
-            return [replace(op, text="mov.u32 {d}, %ctaid.x")]
         if op.name in _CROSS_LANE:
-            return [replace(op, args=(*op.args[:-1], wrap(-1, Type.U32)))]
+            op = replace(op, args=(*op.args[:-1], wrap(-1, Type.U32)))
+        if op.name in (*_CROSS_LANE, "active"):
+            return (
+                self._disguised(op)
+                if is_rare or (style.is_frugal and op.name == "active")
+                else [op]
+            )
         if op.name == "sync":
             return []
         if division.needs_expanding(op):
@@ -154,6 +163,19 @@ class _Marker:
         if op.guard == TRUE or not (op.name.startswith("atomic") or op.name == "store"):
             return [op]
         return self._predicated(op, is_rare)
+
+    def _disguised(self, op: Op) -> list[Node]:
+        """ptxas would keep what follows from a vote in uniform registers, of which few are free."""
+        emit, result = self._emit, op.result
+        assert result
+        value, self._zero = emit.op(op.name, result.type, *op.args), self._zero or self._word("RZ")
+        return self._copy(op, emit.binary("xor", value, emit.cast(self._zero, result.type)))
+
+    def _agreed(self, condition: Value) -> Value:
+        """ptxas must see that the lanes take a branch together."""
+        if isinstance(condition, Const):
+            return condition
+        return self._emit.op("any", Type.PRED, condition, wrap(-1, Type.U32))
 
     def _copy(self, op: Op, value: Value) -> list[Node]:
         return [*self._emit.take(), Op("mov", op.result, (value,))]

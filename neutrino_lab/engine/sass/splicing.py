@@ -67,6 +67,8 @@ class Splice:
         hazards: Hazards,
         uniform: UniformRegisters,
         plan: Plan,
+        *,
+        meets_at_exit: bool,
     ) -> None:
         self._lines, self._hazards, self._uniform, self._plan = lines, hazards, uniform, plan
         self._waits = {}
@@ -86,6 +88,8 @@ class Splice:
         self._exit = None
         if plan.exit:
             self._exit = self.listing.end
+            if meets_at_exit:
+                self.listing.add(*encoding.meeting(arch))
             if exit_waits:
                 self.listing.wait(exit_waits, 1)
             barrier = hazards.quiet_barrier(exits[0], after=False) if exits else 0

@@ -28,7 +28,7 @@ from neutrino_lab.errors import InstrumentError
 
 #: ptxas takes no limit under 24, so the first ones come with ballast.
 _TIGHT_LIMITS = ((24, 8), (24, 6), (24, 4), (24, 2))
-_REGISTER_LIMITS = ((24, 0), (28, 0), (32, 0), (255, 0))
+_REGISTER_LIMITS = ((24, 0), (28, 0), (32, 0), (40, 0), (255, 0))
 #: The first PTX version that knows each major architecture.
 _VERSIONS = {7: "7.8", 8: "7.8", 9: "7.8", 10: "8.8", 11: "9.0", 12: "8.8"}
 #: A fragment must keep its lanes together, and use no stack and no constants of its own.
@@ -101,7 +101,7 @@ def _compile(
         if not cubin.stack_bytes("fragment"):
             break
     stack, *rest = disassemble(from_bytes(cubin.section_data(".text.fragment")), capability)
-    lines = _predicated(_reachable([_nothing(stack), *rest]))
+    lines = _predicated(_reachable([_nothing(stack), *map(_without_predicate_file, rest)]))
     forbidden = [line.text for line in lines if _FORBIDDEN.search(line.text)]
     if forbidden := forbidden + [stack.text] * (stack.operands[0] != "R1"):
         raise InstrumentError(
@@ -185,6 +185,18 @@ def _nothing(line: Line) -> Line:
     return Line(line.address, encoding.GUARD.set(bits, encoding.TRUE_PREDICATE), "", "NOP", "")
 
 
+def _without_predicate_file(line: Line) -> Line:
+    """ptxas puts a predicate aside by its place among the others, which renaming would change."""
+    found = re.fullmatch(r"P2R R(\d+), PR, RZ, (0x[1248]0?)", line.text)
+    if not found:
+        return line
+    value = int(found[2], 16)
+    condition = f"!P{value.bit_length() - 1}"
+    bits = encoding.IMMEDIATE.set(encoding.unless(int(found[1]), condition), value)
+    arguments = f"R{found[1]}, RZ, {found[2]}, {condition}"
+    return Line(line.address, encoding.in_place_of(line.bits, bits), "", "SEL", arguments)
+
+
 def _predicated(lines: list[Line]) -> list[Line]:
     """ptxas branches around an atomic. Predicate it, as other lanes could run in the meantime."""
     for end in (index for index, line in enumerate(lines) if line.opcode == "BSYNC"):
@@ -192,7 +204,11 @@ def _predicated(lines: list[Line]) -> list[Line]:
             (index for index in range(end) if lines[index].opcode in ("BRA", "BSSY")), default=0
         )
         start = max((index for index in range(end) if lines[index].opcode == "BSSY"), default=0)
-        branch, body = lines[jump], lines[jump + 1 : end]
+        # Loading a constant does no harm where no lane needs it.
+        body = {
+            n: lines[n] for n in range(jump + 1, end) if lines[n].opcode not in ("ULDC", "LDCU")
+        }
+        branch = lines[jump]
         is_simple = (
             len(branch.operands) == 1 and branch.guard and branch.target == lines[end].address
         )
@@ -200,10 +216,10 @@ def _predicated(lines: list[Line]) -> list[Line]:
         guard = predicate if branch.guard.startswith("!") else f"!{predicate}"
         if not is_simple or any(
             each.guard not in ("", guard) or predicate in each.arguments or each.opcode[0] == "U"
-            for each in body
+            for each in body.values()
         ):
             continue
-        for index, line in enumerate(body, jump + 1):
+        for index, line in body.items():
             bits = encoding.GUARD.set(line.bits, encoding.GUARD.get(branch.bits) ^ NEGATION)
             lines[index] = replace(line, bits=bits, guard=guard)
         for index in (start, jump, end):

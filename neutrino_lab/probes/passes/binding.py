@@ -1,5 +1,6 @@
 """Bind a hook to a site: fill in its inputs, apply the site's guard, and learn what is known."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -7,7 +8,7 @@ from neutrino_lab.probes.builder import COMPARISONS, u32
 from neutrino_lab.probes.ir import ADDRESS, OUT, TRUE, Const, Hook, Op, Reg, Save, Value
 from neutrino_lab.probes.passes.buffer import Buffer
 from neutrino_lab.probes.passes.lanes import Lanes
-from neutrino_lab.probes.passes.places import Place, Shape, Visit
+from neutrino_lab.probes.passes.places import Forecast, Place, Shape, Visit
 from neutrino_lab.probes.schema import MapSchema, Type, Unit
 
 _BINARY = {*COMPARISONS, "add", "sub", "mul", "and", "or", "xor", "min", "max", "shl", "shr"}
@@ -29,6 +30,9 @@ class Facts:
     shapes: dict[Value, Shape] = field(default_factory=dict)
     #: The values that are another one plus a constant.
     sums: Mapping[Value, tuple[Value, int]] = field(default_factory=dict)
+    forecasts: Mapping[Value, Forecast] = field(default_factory=dict)
+    #: The values that were read from the probe's registers.
+    states: set[Value] = field(default_factory=set)
 
     def is_uniform(self, value: Value) -> bool:
         return isinstance(value, Const) or value in self.uniform
@@ -42,10 +46,15 @@ class BoundSave:
     place: Place
     facts: Facts
     clock: Value
+    #: The number of its visit in the run, and that of the visit that makes each temporary.
+    visit: int
+    births: Mapping[Value, int]
     #: Whether the probe has it under an `if`. Such a save is expected to be rare.
     is_conditional: bool = False
-    #: Whether its guard is known to hold in some lane.
-    is_taken: bool = False
+
+    def knows(self, value: Value) -> bool:
+        """Whether a value of the run has been made by the end of this visit."""
+        return isinstance(value, Const) or self.births.get(value, math.inf) <= self.visit
 
     def stored_values(self, schema: MapSchema) -> list[Value]:
         """Cycles since the warp started are stored as the reading, and subtracted on the host."""
@@ -57,18 +66,20 @@ class BoundSave:
     def active(self, lanes: Lanes) -> tuple[Value, Value]:
         """The mask of the lanes that save, and whether there are any."""
         if self.facts.is_uniform(self.save.guard):
-            return lanes.members, TRUE if self.is_taken else self.save.guard
+            return lanes.members, self.save.guard
         mask = lanes.ballot(self.save.guard)
-        return mask, TRUE if self.is_taken else lanes.emit.binary("ne", mask, 0)
+        return mask, lanes.emit.binary("ne", mask, 0)
 
 
-def bind(lanes: Lanes, visit: Visit, buffer: Buffer) -> list[BoundSave]:
+def bind(
+    lanes: Lanes, visit: Visit, buffer: Buffer, number: int, births: Mapping[Value, int]
+) -> list[BoundSave]:
     """Emit all that the hooks compute, and return their saves."""
-    facts = Facts(set(visit.uniform), sums=visit.sums)
+    facts = Facts(set(visit.uniform), sums=visit.sums, forecasts=visit.forecasts)
     if visit.shape:
         facts.shapes[visit.inputs[ADDRESS]] = visit.shape
     binders = ((_HookBinder(lanes, visit, facts, buffer), hook) for hook in visit.hooks)
-    return [save for binder, hook in binders for save in binder.bind(hook)]
+    return [save for binder, hook in binders for save in binder.bind(hook, number, births)]
 
 
 class _HookBinder:
@@ -77,7 +88,7 @@ class _HookBinder:
         self._visit, self._facts, self._buffer = visit, facts, buffer
         self._values: dict[Value, Value] = dict(visit.inputs.items())
 
-    def bind(self, hook: Hook) -> list[BoundSave]:
+    def bind(self, hook: Hook, number: int, births: Mapping[Value, int]) -> list[BoundSave]:
         emit, site_guard = self._emit, self._visit.guard
         # A warp-level hook keeps its registers in step across the lanes that run it.
         updates = site_guard
@@ -97,7 +108,11 @@ class _HookBinder:
                 )
                 clock = emit.op("clock", Type.U64)
                 is_conditional = not isinstance(guard, Const)
-                bound.append(BoundSave(save, self._visit.place, self._facts, clock, is_conditional))
+                bound.append(
+                    BoundSave(
+                        save, self._visit.place, self._facts, clock, number, births, is_conditional
+                    )
+                )
             elif node.result and node.result.home == "state":
                 emit.assign(node.result, args[0], emit.both(updates, guard))
             elif node.name == "wait":
@@ -115,6 +130,8 @@ class _HookBinder:
         assert node.result
         if name in _BINARY:
             return emit.binary(name, *args)
+        if name == "mov" and isinstance(args[0], Const):
+            return args[0]
         if name == "cast":
             return emit.cast(args[0], node.result.type)
         if name == "select":
@@ -131,6 +148,8 @@ class _HookBinder:
             value = self._visit.clock
         else:
             value = emit.op(name, node.result.type, *args, text=node.text)
+        if name == "mov" and isinstance(args[0], Reg) and args[0].home == "state":
+            facts.states.add(value)
         if name in _UNIFORM_READS:
             facts.uniform.add(value)
             facts.readings[value] = name

@@ -6,7 +6,7 @@ from neutrino_lab.probes.layout import CELL_BYTES
 from neutrino_lab.probes.sampling import SCRAMBLE_SHIFT, SCRAMBLER
 from neutrino_lab.probes.schema import Type
 
-_CONTROL, _TALLIES, _HEAP_START, _HEAP_CELLS, _SLABS = 0, 8, 16, 20, 24
+_CONTROL, _TALLIES, _HEAP, _SLABS = 0, 8, 16, 32
 
 WARP = Reg("warp_index", Type.U32, "state")
 #: The index of a warp that is not recorded. Its slab would not wrap around, so it takes no chunk.
@@ -32,8 +32,9 @@ class Buffer:
     def control(self) -> Value:
         return self._argument(_CONTROL, Type.U64)
 
-    def heap(self) -> tuple[Value, Value]:
-        return self._argument(_HEAP_START), self._argument(_HEAP_CELLS)
+    def heap(self) -> list[Value]:
+        """Its start, the cells of a shard, the last shard, and the gap between a shard's pages."""
+        return [self._argument(offset) for offset in range(_HEAP, _SLABS, 4)]
 
     def open_slab(self, map_index: int, header: list[Value], guard: Value) -> None:
         self._emit.effect("store", self.slab_address(map_index), *header, guard=guard)
@@ -43,8 +44,11 @@ class Buffer:
 
     def slab(self, map_index: int) -> tuple[Value, Value]:
         """The first cell of this warp's slab, and its size."""
-        start, cells = (self._argument(_SLABS + 8 * map_index + at) for at in (0, 4))
+        start, cells = self._argument(_SLABS + 8 * map_index), self.slab_cells(map_index)
         return self._emit.add(start, self._emit.binary("mul", self.warp(), cells)), cells
+
+    def slab_cells(self, map_index: int) -> Value:
+        return self._argument(_SLABS + 8 * map_index + 4)
 
     def warp(self) -> Value:
         """The index of this warp among those that are recorded."""

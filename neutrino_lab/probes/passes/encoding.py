@@ -1,4 +1,4 @@
-"""Compression: choose the words of each record, and emit the stores that write them."""
+"""The words of a record, and the stores that write them."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -9,193 +9,143 @@ from neutrino_lab.probes.ir import FALSE, TRUE, Value
 from neutrino_lab.probes.layout import (
     CELL_BYTES,
     CELL_WORDS,
-    HAS_HIGH_WORDS,
-    HAS_LOW_WORDS,
     HAS_MASK,
     LEADER_CHANGE,
-    SPACED_VALUE_BITS,
     Form,
 )
 from neutrino_lab.probes.passes.lanes import Lanes
-from neutrino_lab.probes.passes.stream import Room
-from neutrino_lab.probes.schema import Type
+from neutrino_lab.probes.passes.stream import Room, stamp
 
 
 class Forms:
     """The forms and slots of one map, numbered as they come."""
 
     def __init__(self) -> None:
-        self.numbers: dict[Form, int] = {}
+        self.all: list[Form] = []
+        self._numbers: dict[tuple[Form, ...], int] = {}
         self._slots: dict[Hashable, int] = {}
 
-    def number(self, form: Form) -> int:
-        number = self.numbers.setdefault(form, len(self.numbers) + 1)
-        if number >= LEADER_CHANGE:
+    def number(self, forms: Sequence[Form]) -> int:
+        """That of the first. The others have the next ones."""
+        if (key := tuple(forms)) not in self._numbers:
+            self._numbers[key] = len(self.all) + 1
+            self.all += forms
+        if len(self.all) >= LEADER_CHANGE:
             raise InstrumentError(
-                f"It has more than {LEADER_CHANGE - 1} places that save to one map. "
-                "Probe fewer kinds of instruction."
+                f"It has too many places that save to one map: they need over {LEADER_CHANGE - 1} "
+                "kinds of record. Probe fewer kinds of instruction, or choose lines."
             )
-        return number
+        return self._numbers[key]
 
     def slot(self, key: Hashable) -> int:
         return self._slots.setdefault(key, len(self._slots))
 
 
 @dataclass(frozen=True)
-class Mask:
-    """The lanes that a record is about. `is_partial` is FALSE where all are known to be."""
+class Active:
+    """The lanes in which each of a record's `guards` holds, and whether any is `present`.
 
-    bits: Value
-    is_partial: Value
+    Masks are made where they are used, as a guard takes less room.
+    """
 
-    @classmethod
-    def of(cls, lanes: Lanes, bits: Value) -> "Mask":
-        return cls(bits, lanes.emit.binary("ne", bits, lanes.everyone))
+    lanes: Lanes
+    guards: tuple[Value, ...]
+    present: Value
+
+    def masks(self) -> list[Value]:
+        return [self.lanes.ballot(each) for each in self.guards]
+
+    def are_partial(self) -> Value:
+        lanes, emit = self.lanes, self.lanes.emit
+        if lanes.converged:
+            return emit.negate(lanes.all(emit.both(*self.guards)))
+        return emit.binary("ne", lanes.ballot(emit.both(*self.guards)), lanes.everyone)
+
+    def only(self, count: Value) -> Value:
+        return self.lanes.emit.select(self.present, count, 0)
 
 
 class Record:
-    """A record whose leading words the leader writes: the tag, a stamp and `payload` words."""
+    """What the leader writes of a record: the tag, a stamp, some `words` and the masks.
 
-    def __init__(
-        self, lanes: Lanes, forms: Forms, form: Form, mask: Mask, payload: int, trailing: int = 0
-    ) -> None:
-        """`form` gets its size here. `trailing` more words are left for other lanes to write."""
-        self.lanes, self.emit, self.mask = lanes, lanes.emit, mask
-        words = 1 + form.stamped + payload
-        cells = -(-(words + trailing) // CELL_WORDS)
-        mask_words = lanes.warp_size // 32
-        has_spare_word = words + trailing + mask_words <= cells * CELL_WORDS
-        mask_word = words if has_spare_word and mask.is_partial != FALSE else 0
-        strides_word = words + (mask_words if mask_word else 0) if trailing else 0
-        self.form = replace(form, cells=cells, mask_word=mask_word, strides_word=strides_word)
-        number = forms.number(self.form)
-        self._number: Value = u32(number) if form.slot >= 0 else self.emit.site_constant(number)
-        self._form_cells: Value = u32(cells)
-        #: Each optional part: its flag, its cells, and whether it is there.
-        self.extras = [(HAS_MASK, 1, FALSE if mask_word else mask.is_partial)]
-
-    def cells(self) -> Value:
-        sizes = [self.emit.select(present, cells, 0) for _, cells, present in self.extras]
-        return self.emit.add(self._form_cells, *sizes)
-
-    def write_head(self, room: Room, clock: Value, payload: Sequence[Value]) -> None:
-        emit, form = self.emit, self.form
-        flags = [emit.select(present, flag, 0) for flag, _, present in self.extras]
-        tag = emit.add(self._number, *flags)
-        words = [*(stamp(emit, clock, tag) if form.stamped else [tag]), *payload]
-        if form.mask_word:
-            words += emit.words(self.mask.bits)
-        if not form.strides_word:
-            words += [u32(0)] * (-len(words) % CELL_WORDS)
-        writes = room.writer
-        _store(emit, room.address, words, writes)
-        _, _, has_mask_cell = self.extras[0]
-        if has_mask_cell != FALSE:
-            address = emit.offset(room.address, self._form_cells, CELL_BYTES)
-            _store(emit, address, emit.words(self.mask.bits), emit.both(writes, has_mask_cell))
-
-
-class Note(Record):
-    """A value of every running lane.
-
-    Nearly always the low word is linear in the bits of the lane number and the high word is
-    shared. Then the leader's value and one stride per bit give all lanes.
+    `later` words follow those. Masks take no cell of their own unless some lane is inactive.
     """
 
-    def __init__(
-        self,
-        lanes: Lanes,
-        forms: Forms,
-        key: Hashable,
-        value: Value,
-        *,
-        uniform: bool,
-        stamped: bool,
-        attached: bool = False,
-    ) -> None:
-        """A note that is `attached` to an event is read only for that event's lanes."""
-        emit, lane, members = lanes.emit, lanes.lane, lanes.members
-        self._words = emit.words(value)
-        form = Form(0, stamped, slot=forms.slot(key), word=1 + stamped, bits=value.type.bits)
-        strides = 0 if uniform else lanes.warp_size.bit_length() - 1
-        mask = Mask.of(lanes, lanes.everyone if attached else members)
-        super().__init__(lanes, forms, form, mask, len(self._words), strides)
-        if uniform:
-            return
+    def __init__(self, active: Active, form: Form, words: int, later: int) -> None:
+        """`form` gets its size here."""
+        self._lanes, self._active, words = active.lanes, active, 1 + form.stamped + words
+        cells = -(-(words + later) // CELL_WORDS)
+        is_whole = active.lanes.converged and active.guards == (TRUE,)
+        needed = 0 if is_whole else len(active.guards) * active.lanes.warp_size // 32
+        #: How many lie among its own words.
+        self.mask_words = needed * (words + needed + later <= cells * CELL_WORDS)
+        self.form = replace(form, cells=cells, mask_word=words * bool(self.mask_words))
+        self.form_cells: Value = u32(cells)
+        self.has_mask_cell = active.are_partial() if needed > self.mask_words else FALSE
 
-        low = self._words[0]
-        self._lower_lane = emit.binary("and", lane, emit.add(lane, -1))
-        self._stride = emit.binary("sub", low, lanes.shuffle(low, self._lower_lane))
-        lowest_bit = emit.binary("xor", lane, self._lower_lane)
-        expected = lanes.shuffle(self._stride, lowest_bit)
-        # Where the lanes are not the first ones of the warp, a shuffle reads an absent lane.
-        are_first = emit.binary("eq", emit.binary("and", members, emit.add(members, 1)), 0)
-        self._is_linear = emit.both(lanes.all(emit.binary("eq", self._stride, expected)), are_first)
-        plane = lanes.warp_size // CELL_WORDS
-        self.extras.append((HAS_LOW_WORDS, plane, emit.negate(self._is_linear)))
-        for high in self._words[1:]:
-            differs = emit.binary("ne", high, lanes.shuffle(high, lanes.leader))
-            self.extras.append((HAS_HIGH_WORDS, plane, lanes.any(differs)))
+    def form_for(self, mask: int) -> Form:
+        """For an event that has the mask with this index."""
+        first = self.form.mask_word or self.form.cells * CELL_WORDS * bool(mask)
+        return replace(self.form, mask_word=first + mask * self._lanes.warp_size // 32)
 
-        self._needs_all_strides: Value = self._is_linear
-        short_cells = self.form.strides_word // CELL_WORDS + 1
-        # Where lanes may be absent, `Spaced` has been tried already.
-        if short_cells < self.form.cells and (lanes.converged or not attached):
-            evenly = emit.binary("mul", lanes.shuffle(self._stride, u32(1)), lowest_bit)
-            is_uneven = lanes.any(emit.binary("ne", self._stride, evenly))
-            is_long = self._needs_all_strides = emit.both(self._is_linear, is_uneven)
-            short = forms.number(replace(self.form, cells=short_cells, evenly_spaced=True))
-            self._number = emit.select(is_long, self._number, short)
-            self._form_cells = emit.select(is_long, self._form_cells, short_cells)
+    def cells(self) -> Value:
+        emit = self._lanes.emit
+        return emit.add(self.form_cells, emit.select(self.has_mask_cell, 1, 0))
 
-    def write(self, room: Room, clock: Value) -> None:
-        emit, lane = self.emit, self.lanes.lane
-        self.write_head(room, clock, self._words)
-        if not self.form.strides_word:
-            return
-        is_one_bit = emit.both(emit.binary("eq", self._lower_lane, 0), emit.binary("ne", lane, 0))
-        word = emit.add(emit.op("top_bit", Type.U32, lane), self.form.strides_word)
-        is_needed = emit.either(emit.binary("eq", lane, 1), self._needs_all_strides)
-        writes = emit.both(is_one_bit, is_needed, room.granted)
-        emit.effect("store", emit.offset(room.address, word, 4), self._stride, guard=writes)
+    def flag(self) -> Value:
+        return self._lanes.emit.select(self.has_mask_cell, HAS_MASK, 0)
 
-        word = emit.add(lane, emit.binary("mul", self._form_cells, CELL_WORDS))
-        for (_, cells, present), value in zip(self.extras, [None, *self._words], strict=True):
-            if value:
-                address = emit.offset(room.address, word, 4)
-                emit.effect("store", address, value, guard=emit.both(present, room.granted))
-            word = emit.add(word, emit.select(present, cells * CELL_WORDS, 0))
+    def write_mask_cell(self, room: Room) -> None:
+        emit = self._lanes.emit
+        if self.has_mask_cell != FALSE:
+            address = emit.offset(room.address, self.form_cells, CELL_BYTES)
+            writer = WordWriter(emit, address, emit.both(room.writer, self.has_mask_cell))
+            writer.add(self._mask_words())
+            writer.close()
+
+    def open(
+        self, room: Room, tag: Value, clock: Value | None, words: Sequence[Value]
+    ) -> "WordWriter":
+        """Write its own cells, up to the later words."""
+        emit = self._lanes.emit
+        head = stamp(emit, clock, tag) if clock and self.form.stamped else [tag]
+        writer = WordWriter(emit, room.address, room.writer)
+        writer.add([*head, *words, *(self._mask_words() if self.mask_words else ())])
+        return writer
+
+    def _mask_words(self) -> list[Value]:
+        return [word for mask in self._active.masks() for word in self._lanes.emit.words(mask)]
 
 
-class Spaced:
-    """Two `words` for a whole warp's evenly spaced values. Each lane says whether it `fits`."""
+class WordWriter:
+    """Stores each cell once it is complete."""
 
-    def __init__(self, lanes: Lanes, value: Value) -> None:
-        emit, (low, high) = lanes.emit, [*lanes.emit.words(value), u32(0)][:2]
-        first, second = (lanes.shuffle(low, u32(lane)) for lane in (0, 1))
-        shift = SPACED_VALUE_BITS - 32
-        stride = emit.binary("shl", emit.binary("sub", second, first), shift)
-        packed = emit.add(stride, lanes.shuffle(high, u32(0)))
-        # Comparing with what the decoder will compute also shows that nothing was cut off.
-        stride = emit.cast(emit.binary("shr", emit.cast(packed, Type.S32), shift), Type.U32)
-        self.words = [first, packed]
-        self.fits = emit.both(
-            emit.binary("eq", low, emit.add(first, emit.binary("mul", stride, lanes.lane))),
-            emit.binary("eq", high, emit.binary("and", packed, (1 << shift) - 1)),
-        )
+    def __init__(self, emit: Builder, address: Value, guard: Value) -> None:
+        self._emit, self._address, self.guard = emit, address, guard
+        self._waiting: list[Value] = []
+        #: The words that are stored, and those that lie before the address.
+        self.done = self._skipped = 0
 
+    def move(self, address: Value, guard: Value) -> None:
+        """Go on with the address of the cell that is next."""
+        self._address, self.guard = address, guard
+        self._skipped = self.done - self.done % CELL_WORDS
 
-def stamp(emit: Builder, clock: Value, low_half: Value) -> list[Value]:
-    """Two words that hold 48 bits of a clock reading and 16 other bits."""
-    low, high = emit.words(clock)
-    return [emit.add(emit.binary("shl", high, 16), low_half), low]
+    def add(self, words: Sequence[Value]) -> None:
+        self._waiting += words
+        self._store(len(self._waiting) - (self.done + len(self._waiting)) % CELL_WORDS)
 
+    def flush(self) -> None:
+        self._store(len(self._waiting))
 
-def _store(emit: Builder, address: Value, words: Sequence[Value], guard: Value = TRUE) -> None:
-    """Write from the start of a cell, in the widest aligned pieces."""
-    done = 0
-    while done < len(words):
-        count = next(count for count in (4, 2, 1) if done + count <= len(words))
-        piece = words[done : done + count]
-        emit.effect("store", emit.add(address, 4 * done), *piece, guard=guard)
-        done += count
+    def close(self) -> None:
+        """A sector that is only partly written has to be read from memory first."""
+        self.add([u32(0)] * (-(self.done + len(self._waiting)) % CELL_WORDS))
+
+    def _store(self, count: int) -> None:
+        while count > 0:
+            size = next(n for n in (4, 2, 1) if n <= count and self.done % n == 0)
+            piece, self._waiting = self._waiting[:size], self._waiting[size:]
+            address = self._emit.add(self._address, 4 * (self.done - self._skipped))
+            self._emit.effect("store", address, *piece, guard=self.guard)
+            self.done, count = self.done + size, count - size

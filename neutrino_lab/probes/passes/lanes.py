@@ -1,7 +1,8 @@
 """The lanes that run a fragment together, and what they can ask of each other."""
 
+import copy
 import math
-from functools import cached_property
+from collections.abc import Sequence
 
 from neutrino_lab.probes.builder import Builder, u32
 from neutrino_lab.probes.ir import TRUE, Const, Value, wrap
@@ -9,40 +10,42 @@ from neutrino_lab.probes.schema import Type
 
 
 class Lanes:
-    """A cached property is computed where it is first used: first use it outside a `rarely`."""
-
     def __init__(self, emit: Builder, warp_size: int, converged: bool) -> None:
-        self.emit = emit
-        self.warp_size = warp_size
-        self.converged = converged
+        self.emit, self.warp_size, self.converged = emit, warp_size, converged
         self.everyone = wrap(-1, Type(f"u{warp_size}"))
+        self.members = self.everyone if converged else emit.op("active", self.everyone.type)
+        self.lane: Value = emit.op("lane", Type.U32)
+        self.is_leader = emit.binary("eq", self.lane if converged else self._below(), 0)
 
-    @cached_property
-    def members(self) -> Value:
-        return self.everyone if self.converged else self.emit.op("active", self.everyone.type)
-
-    @cached_property
-    def lane(self) -> Value:
-        return self.emit.op("lane", Type.U32)
+    def in_loop(self, zero: Value) -> "Lanes":
+        """With a `zero` that may change for all it knows, the assembler hoists nothing."""
+        lanes = copy.copy(self)
+        lanes.lane = self.emit.binary("or", self.emit.op("lane", Type.U32), zero)
+        if not self.converged:
+            lanes.members = self.emit.op("active", self.everyone.type)
+        return lanes
 
     @property
     def leader(self) -> Value:
         return self.lowest(self.members)
-
-    @cached_property
-    def is_leader(self) -> Value:
-        if self.converged:
-            return self.emit.binary("eq", self.lane, 0)
-        from_here = self.emit.binary("shl", self.everyone, self.lane)
-        return self.emit.binary(
-            "eq", self.emit.binary("and", self.members, from_here), self.members
-        )
 
     def lowest(self, mask: Value) -> Value:
         if mask == self.everyone:
             return u32(0)
         lowest_bit = self.emit.binary("and", mask, self.emit.op("neg", mask.type, mask))
         return self.emit.op("top_bit", Type.U32, lowest_bit)
+
+    def rank(self) -> Value:
+        """How many of the members are below this lane."""
+        return self.lane if self.converged else self.count(self._below())
+
+    def agree(self, words: Sequence[Value]) -> Value:
+        """This holds in all lanes if they have the same one or two words, and else not in all."""
+        emit = self.emit
+        if emit.can_match:
+            return emit.op("agree_pair" if words[1:] else "agree", Type.PRED, *words, self.members)
+        leader = self.leader
+        return emit.both(*(emit.binary("eq", each, self.shuffle(each, leader)) for each in words))
 
     def count(self, mask: Value) -> Value:
         if isinstance(mask, Const):
@@ -106,6 +109,9 @@ class Lanes:
             )
             link = self.shuffle(link, source)
         return self.first(total, self.members)
+
+    def _below(self) -> Value:
+        return self.emit.binary("and", self.members, self.emit.op("lower_lanes", Type.U32))
 
     def _vote(self, name: str, condition: Value) -> Value:
         if isinstance(condition, Const):

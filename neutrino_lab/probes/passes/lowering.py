@@ -17,16 +17,16 @@ from neutrino_lab.probes.ir import (
     Reg,
     Save,
     Value,
+    all_ops,
 )
 from neutrino_lab.probes.layout import MapLayout
 from neutrino_lab.probes.passes.binding import START_CLOCK, BoundSave, bind
 from neutrino_lab.probes.passes.buffer import Buffer
-from neutrino_lab.probes.passes.encoding import stamp
 from neutrino_lab.probes.passes.lanes import Lanes
 from neutrino_lab.probes.passes.places import Fragment, Place, Visit
 from neutrino_lab.probes.passes.ring import RingWriter
 from neutrino_lab.probes.passes.saving import ArrayWriter
-from neutrino_lab.probes.passes.stream import Stream, WarpStream
+from neutrino_lab.probes.passes.stream import Stream, WarpStream, stamp
 from neutrino_lab.probes.passes.table import TableWriter
 from neutrino_lab.probes.schema import MapSchema, Type
 from neutrino_lab.probes.tracepoints import KERNEL
@@ -42,34 +42,41 @@ class Lowering:
         self,
         probe: Probe,
         warp_size: int,
+        present: Iterable[Hook],
         divergent: Iterable[Hook],
         emit: Builder,
         *,
         whole_warps: bool = False,
-        keeps_warp: bool = False,
+        is_apart: bool = False,
         warp_registers: int = 0,
     ) -> None:
-        """`divergent` are the hooks that run at any place that is not converged.
+        """The hooks that are `present` have a site, and the `divergent` run at one not converged.
 
-        `whole_warps` promises that no warp is partial. `keeps_warp` suits fragments that are
-        compiled apart, and so cannot share the work of finding the warp's index. A route can
+        `whole_warps` promises that no warp is partial. If each fragment `is_apart`, it is compiled
+        on its own, and only state passes from one to the next. A route can
         offer `warp_registers`, which belong to the whole warp. It keeps the `warp_state` in them.
         """
         self._whole_warps, self._warp_registers = whole_warps, warp_registers
+        self._is_apart = is_apart
         self._probe, self._warp_size, self._emit = probe, warp_size, emit
+        running = {*present, *(hook for hook in probe.hooks if KERNEL in hook.positions)}
+        written = {node.result for hook in running for node in hook.body if isinstance(node, Op)}
+        self._constants: dict[Reg, Value] = {
+            reg: initial for reg, initial in probe.registers if reg not in written
+        }
         # A map that is saved only at the exit needs no register until then.
         early = (h for h in probe.hooks if h.before or h.positions != (KERNEL,))
         self._opened_early = {save.map for hook in early for save in _saves(hook)}
         # If all are, the warps' headers can wait too. The kernel then starts sooner.
         self._has_late_headers = (
-            warp_registers > 0
+            (warp_registers > 0 or not is_apart)
             and not self._opened_early
             and bool(self.kernel_hooks(before=False))
             and probe.focus.sample == 1
         )
         self.warp_state: set[Reg] = set()
         self._buffer = Buffer(
-            emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=keeps_warp
+            emit, warp_size, len(probe.maps), probe.focus.sample, keeps_warp=is_apart
         )
         self.argument_bytes = self._buffer.argument_bytes
         diverging = {save.map for hook in divergent for save in _saves(hook)}
@@ -142,7 +149,7 @@ class Lowering:
         emit, hooks = self._emit, self.kernel_hooks(before=False)
         schemas = [self._writers[save.map].schema for hook in hooks for save in _saves(hook)]
         # Values of each lane have a short way of their own.
-        if any(field.per_lane for schema in schemas for field in schema.fields):
+        if any(schema.has_lanes for schema in schemas):
             return self.epilogue(Place())
         lanes = self._lanes(converged=False)
         is_whole = emit.binary("eq", lanes.ballot(emit.op("mov", Type.PRED, TRUE)), lanes.everyone)
@@ -166,17 +173,27 @@ class Lowering:
         A guard that visits share must keep its value from the first to the last.
         """
         emit, lanes = self._emit, lanes or self._lanes(visits[0].place.converged)
-        lanes.is_leader  # noqa: B018 (every visit shares it, so it goes in the first fragment)
-        is_sampled, guards, bound = self._buffer.is_sampled(), {}, []
-        for visit in visits:
-            if visit.guard not in guards:
-                guards[visit.guard] = emit.both(is_sampled, visit.guard)
-            guard = guards[visit.guard]
-            is_uniform = visit.guard in visit.uniform or isinstance(visit.guard, Const)
-            visit = replace(
-                visit, guard=guard, uniform=visit.uniform | ({guard} if is_uniform else set())
-            )
-            bound.append((bind(lanes, visit, self._buffer), [*visit.setup, *emit.take()]))
+        is_sampled, bound = self._buffer.is_sampled(), []
+        guards: dict[Value, Value] = {}
+        births: dict[Value, int] = dict.fromkeys([is_sampled], 0)
+        waiting = dict.fromkeys(visit.guard for visit in visits if visit.hooks)
+        for number, visit in enumerate(visits):
+            births |= {op.result: number for op in all_ops(visit.setup) if op.result}
+            # A later visit's guard is ready as soon as can be, for those before it to know.
+            for guard in [g for g in waiting if g in births or g == visit.guard or g == TRUE]:
+                guards[guard] = emit.both(is_sampled, guard)
+                births.setdefault(guards[guard], number)
+                del waiting[guard]
+            saves = []
+            if visit.hooks:
+                guard = guards[visit.guard]
+                is_uniform = visit.guard in visit.uniform or isinstance(visit.guard, Const)
+                uniform = visit.uniform | ({guard} if is_uniform else set())
+                inputs = {**visit.inputs, **self._constants}
+                own = replace(visit, guard=guard, uniform=uniform, inputs=inputs)
+                saves = bind(lanes, own, self._buffer, number, births)
+            births |= {op.result: number for op in all_ops(emit.nodes) if op.result}
+            bound.append((saves, [*visit.setup, *emit.take()]))
         queues: dict[str, list[BoundSave]] = defaultdict(list)
         for each in (each for saves, _ in bound for each in saves):
             queues[each.save.map].append(each)
@@ -256,13 +273,21 @@ class Lowering:
             for h, _ in saves
         )
         capped = schema.cap is not None and not (is_counted and len(saves) <= schema.cap)
-        grows = not is_counted or any(field.per_lane for field in schema.fields)
+        grows = not is_counted or schema.has_lanes
         stream = Stream(self._emit, self._buffer, index, grows=grows, diverges=diverges)
         has_room = len(self.warp_state) + len(stream.state) <= self._warp_registers
         if has_room and grows and schema.name in self._opened_early:
             stream = WarpStream(self._emit, self._buffer, index)
             self.warp_state.update(stream.state)
-        return ArrayWriter(schema, stream, f"map{index}", capped=capped)
+        is_single = is_counted and len(saves) == 1
+        return ArrayWriter(
+            schema,
+            stream,
+            f"map{index}",
+            capped=capped,
+            is_single=is_single,
+            is_apart=self._is_apart,
+        )
 
     def _are_last(self, lanes: Lanes) -> Value:
         """Count the lanes that leave. Waiting for the others could deadlock with a barrier."""

@@ -1,50 +1,57 @@
 """Saving: turn the saves of an array map into records in its stream."""
 
-import itertools
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
-from neutrino_lab.probes.builder import u32
-from neutrino_lab.probes.ir import FALSE, Const, Reg, Value
-from neutrino_lab.probes.layout import Form, MapLayout, Origin, Source
+from neutrino_lab.probes.builder import Builder, u32
+from neutrino_lab.probes.ir import FALSE, TRUE, Reg, Value
+from neutrino_lab.probes.layout import CELL_WORDS, Form, MapLayout
 from neutrino_lab.probes.passes.binding import BoundSave
-from neutrino_lab.probes.passes.encoding import Forms, Mask, Note, Record, Spaced
+from neutrino_lab.probes.passes.burst import Burst, Event
+from neutrino_lab.probes.passes.encoding import Active, Forms, Record, WordWriter
+from neutrino_lab.probes.passes.fitting import Encoded, Fit
 from neutrino_lab.probes.passes.lanes import Lanes
+from neutrino_lab.probes.passes.noting import Note, note_forms
 from neutrino_lab.probes.passes.places import Place
 from neutrino_lab.probes.passes.stream import Room, Stream
-from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
+from neutrino_lab.probes.schema import MapSchema, Type
 
 # Loops make the count of records unknown, so their warps start with this much more.
 _LOOP_CELLS = 48
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How one save is stored: its form, the values of its payload, and those that need a note."""
-
-    form: Form
-    clock: Value
-    #: Each value, and whether it must come from the first active lane and not the leader.
-    payload: tuple[tuple[Value, bool], ...]
-    noted: tuple[tuple[Hashable, Value], ...]
-
-    @property
-    def words(self) -> int:
-        return sum(value.type.bits // 32 for value, _ in self.payload)
+#: These carry a value around a loop or out of a branch, and no further.
+_TURN, _CURSOR, _TAG = (Reg(name, Type.U32, "state") for name in ("turn", "cursor", "tag"))
+_AGAIN = Reg("again", Type.PRED, "state")
 
 
 class ArrayWriter:
-    def __init__(self, schema: MapSchema, stream: Stream, name: str, *, capped: bool) -> None:
-        """`capped` is false where the kernel cannot reach the map's cap."""
-        self.schema = schema
-        self.stream = stream
+    def __init__(
+        self,
+        schema: MapSchema,
+        stream: Stream,
+        name: str,
+        *,
+        capped: bool,
+        is_single: bool,
+        is_apart: bool,
+    ) -> None:
+        """`capped` is false where the kernel cannot reach the map's cap.
+
+        If it `is_single`, no thread saves twice, so the order of records does not matter. If
+        each fragment `is_apart`, only state passes between them, and rare code must come last.
+        """
+        self.schema, self.stream = schema, stream
+        self._is_merged = stream.diverges and not is_single
         self._forms = Forms()
         #: The cells that a warp is expected to write, its header included.
         self.expected, self._loops = 1, False
-        self._pending: list[tuple[Record, Room, Plan]] = []
+        #: What writes each of the saves that are left of the last burst.
+        self._rest: list[Callable[[], None]] = []
         self.count = Reg(f"{name}_count", Type.U32, "state") if capped else None
-        self.state = stream.state + ([self.count] if self.count else [])
+        #: Between the saves of a burst: the record's first word in the lane that writes, or else 0.
+        self._held = Reg(f"{name}_held", Type.U32, "state") if is_apart else None
+        self.state = stream.state + [each for each in (self.count, self._held) if each]
 
     def open(self, lanes: Lanes) -> None:
         self.stream.open(lanes)
@@ -53,10 +60,7 @@ class ArrayWriter:
 
     def layout(self, warp_size: int, share: float) -> MapLayout:
         usual = math.ceil((self.expected - 1) * share) if self.stream.grows else self.expected - 1
-        cells = 1 + usual + _LOOP_CELLS * self._loops
-        # Two warps should not share a sector.
-        cells += cells % 2
-        forms = tuple(self._forms.numbers)
+        cells, forms = 1 + usual + _LOOP_CELLS * self._loops, tuple(self._forms.all)
         return MapLayout(self.schema, warp_size, forms, cells, self.stream.grows, bool(self.count))
 
     def note(
@@ -69,162 +73,231 @@ class ArrayWriter:
         guard: Value,
         uniform: bool,
     ) -> None:
-        emit, stamped = lanes.emit, self.stream.diverges and place.repeats
-        note = Note(lanes, self._forms, key, value, uniform=uniform, stamped=stamped)
-        self._expect(note, place)
-        room = self.stream.reserve(lanes, emit.select(guard, note.cells(), 0), u32(0), for_all=True)
-        note.write(room.at(emit, u32(0), guard), clock)
+        emit, stamped = lanes.emit, self._is_merged and place.repeats
+        slot, words = self._forms.slot(key), emit.words(value)
+        if uniform:
+            # One that is the same in all lanes needs no strides.
+            form = Form(0, stamped, slot=slot, word=1 + stamped, bits=value.type.bits)
+            record = Record(Active(lanes, (TRUE,), guard), form, len(words), 0)
+            cells, expected = record.cells(), record.form.cells
+        else:
+            note = Note(lanes, self._forms, [slot], u32(0), words, stamped=stamped)
+            cells = note.cells
+            expected = note_forms(lanes.warp_size, len(words), stamped=stamped)[0].cells
+        self._expect(expected, place)
+        room = self.stream.reserve(lanes, emit.select(guard, cells, 0), u32(0), for_all=True)
+        room = room.at(emit, u32(0), guard)
+        if uniform:
+            record.write_mask_cell(room)
+            tag = emit.add(u32(self._forms.number([record.form])), record.flag())
+            record.open(room, tag, clock, words).close()
+        else:
+            note.write(replace(room, granted=lanes.all(room.granted)), clock)
 
     def save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
         """Write the first of `saves`. The others are those of this map that follow in the run."""
-        emit, first = lanes.emit, saves[0]
-        if self._pending or self.count or lanes.converged or not self._plan(first).noted:
-            self._save(lanes, saves)
-            return
-        is_done = self._save_regular(lanes, first)
-        with emit.rarely(emit.negate(is_done)):
-            lanes = Lanes(emit, lanes.warp_size, converged=False)
-            with emit.rarely(lanes.any(first.save.guard)):
-                self._save(lanes, [replace(first, is_taken=True)])
+        if self._rest:
+            self._rest.pop(0)()
+        elif saves[0].save.guard != FALSE:
+            is_alone = self.count or self.schema.cap or saves[0].is_conditional
+            arguments = self.schema, self._forms, lanes.warp_size, saves[: 1 if is_alone else None]
+            self._start(lanes, Burst(*arguments, is_merged=self._is_merged))
 
-    def _save_regular(self, lanes: Lanes, bound: BoundSave) -> Value:
-        """The short way, where the whole warp turns out to save evenly spaced values."""
-        emit, plan = lanes.emit, self._plan(bound)
-        spaced = [Spaced(lanes, value) for _, value in plan.noted]
-        words = [word for value, _ in plan.payload for word in emit.words(value)]
-        places = itertools.count(1 + plan.form.stamped + len(words), 2)
-        sources = (
-            Source(Origin.SPACED, next(places), 64, source.offset)
-            if source.origin is Origin.LANES and source.pattern < 0
-            else source
-            for source in plan.form.sources
-        )
-        words += [word for each in spaced for word in each.words]
-        form = replace(plan.form, attached=0, sources=tuple(sources))
-        record = Record(lanes, self._forms, form, Mask(lanes.everyone, FALSE), len(words))
-        is_regular = emit.both(bound.save.guard, *(each.fits for each in spaced))
-        room, is_done = self.stream.reserve_at_once(lanes, record.form.cells, is_regular)
-        record.write_head(room, plan.clock, words)
-        return is_done
+    def _start(self, lanes: Lanes, burst: Burst) -> None:
+        emit, first, active = lanes.emit, burst.events[0].bound, self._active(lanes, burst)
+        record, stream = self._record(lanes, burst, active), self.stream
+        words, fits = self._encode(lanes, burst.events[0], active)
+        tag = self._number(emit, burst, record, fitting=True)
+        is_partial = record.has_mask_cell != FALSE and burst.is_partial
 
-    def _save(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
-        if not self._pending:
-            self._reserve(lanes, saves)
-        if not self._pending:
-            return
-        record, room, plan = self._pending.pop(0)
-        emit, payload = lanes.emit, []
-        for value, varies in plan.payload:
-            is_leaders = not varies or record.mask.bits == lanes.members
-            payload += emit.words(value if is_leaders else lanes.first(value, record.mask.bits))
-        record.write_head(room, plan.clock, payload)
+        def begin(room: Room, tag: Value, *, is_whole: bool = False) -> None:
+            room = room.at(emit, u32(0), active.present)
+            if not is_whole:
+                record.write_mask_cell(room)
+                tag = emit.add(tag, record.flag())
+            self._go_on(burst, active, record.open(room, tag, burst.stamp, words), room.cursor)
 
-    def _reserve(self, lanes: Lanes, saves: Sequence[BoundSave]) -> None:
-        """Find room at once for as many saves as share the first one's guard."""
-        emit, first = lanes.emit, saves[0]
-        if first.save.guard == FALSE:
-            return
-        plans = [self._plan(first)]
-        for other in saves[1:] if not (self.count or plans[0].noted) else ():
-            if other.save.guard != first.save.guard or (plan := self._plan(other)).noted:
-                break
-            plans.append(plan)
+        if not burst.noted:
+            cells, lost = active.only(record.cells()), self._record_count(burst, active)
+            begin(stream.reserve(lanes, cells, lost, for_all=False), tag)
+        elif self.count or first.is_conditional or not burst.noted[0].is_tested:
+            begin(*self._take_in_turns(burst, record, active, fits))
+        else:
+            # The usual way has one branch. It leaves out a cell of masks, unless that is expected.
+            is_usual = fits if is_partial else emit.both(fits, emit.negate(record.has_mask_cell))
+            cells = active.only(record.cells() if is_partial else record.form_cells)
+            is_usual = emit.either(is_usual, emit.negate(active.present))
+            cursor, is_done = stream.take_at_once(lanes, cells, is_usual)
+            if self._held:
+                room = stream.taken(lanes, cursor, for_all=False).at(emit, u32(0), is_done)
+                begin(room, tag, is_whole=not is_partial)
+                with emit.rarely(emit.negate(is_done)):
+                    begin(*self._take_in_turns(burst, record, active, fits))
+            else:
+                emit.assign(_CURSOR, cursor)
+                emit.assign(_TAG, tag)
+                with emit.rarely(emit.negate(is_done)):
+                    room, tag = self._take_in_turns(burst, record, active, fits)
+                    if not is_partial:
+                        record.write_mask_cell(room.at(emit, u32(0), active.present))
+                        tag = emit.add(tag, record.flag())
+                    emit.assign(_TAG, tag)
+                begin(stream.room(lanes, _CURSOR), _TAG, is_whole=not is_partial)
+        if not (first.is_conditional and self.stream.grows):
+            notes = (self._note_cells(lanes, fit) for fit in burst.noted if not fit.is_tested)
+            self._expect(record.form.cells + is_partial + sum(notes), first.place)
 
-        mask, present = self._mask(lanes, first)
-        records = [Record(lanes, self._forms, plan.form, mask, plan.words) for plan in plans]
-        notes = [
-            Note(lanes, self._forms, key, value, uniform=False, stamped=False, attached=True)
-            for key, value in plans[0].noted
+    def _go_on(self, burst: Burst, active: Active, writer: WordWriter, cursor: Value) -> None:
+        """Leave the rest of a record to its later saves."""
+        emit, later = active.lanes.emit, burst.events[1:]
+        if not later:
+            writer.close()
+        elif held := self._held:
+            writer.flush()
+            emit.assign(held, emit.select(writer.guard, emit.binary("mul", cursor, CELL_WORDS), 0))
+
+        def add(event: Event) -> None:
+            if held := self._held:
+                # With a number of its own for the cell, similar sites can share their code.
+                cell = emit.site_constant(writer.done - writer.done % CELL_WORDS)
+                address = emit.offset(self.stream.control(), emit.add(held, cell), 4)
+                writer.move(address, emit.binary("ne", held, 0))
+            writer.add(self._encode(active.lanes, event, active)[0])
+            if event is later[-1]:
+                writer.close()
+            elif self._held:
+                writer.flush()
+
+        self._rest = [partial(add, event) for event in later]
+
+    def _take_in_turns(
+        self, burst: Burst, record: Record, active: Active, fits: Value
+    ) -> tuple[Room, Value]:
+        """Each turn writes a note, if one is needed. The last also takes room for the events.
+
+        A turn that finds no room gets a chunk and starts again, which spares registers. Returns
+        the events' room and form.
+        """
+        lanes = active.lanes
+        emit, stream, noted, fits = lanes.emit, self.stream, burst.noted, lanes.all(fits)
+        notes = emit.select(fits, sum(not each.is_tested for each in noted), len(noted))
+        notes = active.only(notes)
+        emit.assign(_TURN, 0)
+        with emit.repeated() as repeat_if:
+            lanes = lanes.in_loop(emit.binary("shr", _TURN, 16))
+            turn = emit.op("mov", Type.U32, _TURN) if noted[1:] else u32(0)
+            slots, words = [each.slot for each in noted], _words_of(emit, noted, turn)
+            note = Note(lanes, self._forms, slots, turn, words, stamped=self._is_merged)
+            has_note = emit.binary("lt", turn, notes)
+            goes_on = emit.binary("lt", emit.add(turn, 1), notes) if noted[1:] else FALSE
+            note_cells = emit.select(has_note, note.cells, 0)
+            cells = emit.add(note_cells, emit.select(goes_on, 0, active.only(record.cells())))
+            cursor, is_taken = stream.take_at_once(lanes, cells, TRUE)
+            emit.assign(_CURSOR, emit.add(cursor, note_cells))
+            emit.assign(_TURN, emit.add(_TURN, 1), is_taken)
+            emit.assign(_AGAIN, goes_on)
+            room = stream.taken(lanes, cursor, for_all=True)
+            note.write(replace(room, granted=emit.both(is_taken, has_note)), burst.stamp)
+            with emit.rarely(emit.negate(is_taken)):
+                lost = self._record_count(burst, active)
+                emit.assign(_AGAIN, stream.refill(lanes, cells, lost))
+                emit.assign(_CURSOR, 0)
+            repeat_if(lanes.any(_AGAIN))
+        tags = (self._number(emit, burst, record, fitting=x) for x in (True, fits == TRUE))
+        return stream.room(active.lanes, _CURSOR), emit.select(fits, *tags)
+
+    def _encode(self, lanes: Lanes, event: Event, active: Active) -> Encoded:
+        """The words of a save's parts, and whether they are right for this lane."""
+        words, tests = list[Value](), list[Value]()
+        for part in event.parts:
+            if isinstance(part, Fit):
+                own, fits = part.encode(lanes, by_lane=self.stream.is_by_lane)
+                words, tests = words + own, [*tests, fits]
+                continue
+            # Only one save can have a cap, which may narrow its guard.
+            guard = part.guard and (part.guard if active.guards[1:] else active.guards[0])
+            mask = lanes.ballot(guard or TRUE)
+            value = part.value if mask == lanes.members else lanes.first(part.value, mask)
+            words += lanes.emit.words(value)[: part.size(lanes.warp_size)]
+        return words, lanes.emit.both(*tests)
+
+    def _record(self, lanes: Lanes, burst: Burst, active: Active) -> Record:
+        active = active if self.schema.has_lanes else replace(active, guards=())
+        form = Form(0, burst.stamp is not None)
+        record = Record(active, form, burst.words(slice(1)), burst.words(slice(1, None)))
+        burst.place(record.mask_words)
+        if self._held and burst.events[1:]:
+            record.form_cells = lanes.emit.site_constant(record.form.cells)
+        return record
+
+    def _number(self, emit: Builder, burst: Burst, record: Record, *, fitting: bool) -> Value:
+        guards = burst.guards
+        forms = [
+            replace(
+                record.form_for(guards.index(event.bound.save.guard)),
+                sources=burst.sources(event, fitting=fitting),
+            )
+            for event in burst.events
         ]
-        starts: list[Value] = [u32(0)]
-        for record in (*records, *notes):
-            if not (first.is_conditional and self.stream.grows):
-                self._expect(record, first.place)
-            starts.append(emit.add(starts[-1], record.cells()))
-        each = lanes.count(mask.bits) if self.schema.level == "thread" else u32(1)
-        room = self.stream.reserve(
-            lanes,
-            emit.select(present, starts[-1], 0),
-            emit.select(present, emit.binary("mul", each, len(plans)), 0),
-            for_all=bool(notes),
-        )
-        rooms = [room.at(emit, start, present) for start in starts[:-1]]
-        for note, note_room in zip(notes, rooms[1:], strict=False):
-            note.write(note_room, first.clock)
-        self._pending = list(zip(records, rooms, plans, strict=False))
+        forms[0] = replace(forms[0], more=len(forms) - 1)
+        return emit.site_constant(self._forms.number(forms))
 
-    def _mask(self, lanes: Lanes, bound: BoundSave) -> tuple[Mask, Value]:
-        """The lanes whose record is kept, and whether there are any."""
-        emit, guard = lanes.emit, bound.save.guard
+    def _record_count(self, burst: Burst, active: Active) -> Value:
+        """What is lost with a burst: records of threads or of warps, by the map's level."""
+        lanes, emit, counts = active.lanes, active.lanes.emit, []
+        for guard, mask in zip(burst.guards, active.masks(), strict=True):
+            each: Value = u32(1)
+            if self.schema.level == "thread":
+                each = lanes.count(mask)
+            elif burst.guards[1:]:
+                each = emit.cast(emit.binary("ne", mask, 0), Type.U32)
+            saves = sum(event.bound.save.guard == guard for event in burst.events)
+            counts.append(emit.binary("mul", each, emit.site_constant(saves) if saves > 1 else 1))
+        return active.only(emit.add(*counts))
+
+    def _active(self, lanes: Lanes, burst: Burst) -> Active:
+        emit, bound, cap = lanes.emit, burst.events[0].bound, self.schema.cap or 0
+        guard = bound.save.guard
+        if burst.guards[1:]:
+            return Active(lanes, tuple(burst.guards), lanes.any(reduce(emit.either, burst.guards)))
         if self.count and self.schema.level == "thread":
-            kept = emit.both(guard, emit.binary("lt", self.count, self.schema.cap or 0))
+            kept = emit.both(guard, emit.binary("lt", self.count, cap))
             lost = lanes.ballot(emit.both(guard, emit.negate(kept)))
             self.stream.drop(
                 lanes.count(lost), emit.both(lanes.is_leader, emit.binary("ne", lost, 0))
             )
             emit.assign(self.count, emit.add(self.count, 1), kept)
-            bits = lanes.ballot(kept)
-            return Mask.of(lanes, bits), emit.binary("ne", bits, 0)
+            return Active(lanes, (kept,), lanes.any(kept))
 
-        bits, present = bound.active(lanes)
+        guard, present = (
+            (TRUE, guard) if bound.facts.is_uniform(guard) else (guard, lanes.any(guard))
+        )
         if self.count:
             # A lane counts only the events that it saw, so the decoder applies the cap again.
-            has_room = lanes.all(emit.binary("lt", self.count, self.schema.cap or 0))
+            has_room = lanes.all(emit.binary("lt", self.count, cap))
             self.stream.drop(u32(1), emit.both(lanes.is_leader, present, emit.negate(has_room)))
             present = emit.both(present, has_room)
             emit.assign(self.count, emit.add(self.count, 1), present)
-        has_lanes = any(field.per_lane for field in self.schema.fields)
-        return Mask.of(lanes, bits) if has_lanes else Mask(bits, FALSE), present
+        return Active(lanes, (guard,), present)
 
-    def _plan(self, bound: BoundSave) -> Plan:
-        facts, values = bound.facts, bound.stored_values(self.schema)
-        clocks = (
-            value
-            for field, value in zip(self.schema.fields, values, strict=True)
-            if self._can_stamp(field, value, bound)
+    def _note_cells(self, lanes: Lanes, fit: Fit) -> int:
+        linear, listed = note_forms(
+            lanes.warp_size, fit.value.type.bits // 32, stamped=self._is_merged
         )
-        clock = next(clocks, None)
-        stamped = clock is not None or self.stream.diverges
+        is_listed = fit.forecast and not fit.forecast.is_linear
+        return listed.cells + lanes.warp_size // CELL_WORDS if is_listed else linear.cells
 
-        sources, payload, noted = [], [], []
-        word = 1 + stamped
-        for field, value in zip(self.schema.fields, values, strict=True):
-            is_noted = self.schema.cap is None and not bound.is_conditional
-            shape = facts.shapes.get(value) if is_noted else None
-            if isinstance(value, Const) and not value.type.is_float:
-                source = Source(Origin.CONSTANT, offset=int(value.value) % (1 << value.type.bits))
-            elif value == clock:
-                source = Source(Origin.STAMP)
-            elif facts.readings.get(value) == "sm":
-                source = Source(Origin.SM)
-            elif not field.per_lane or facts.is_uniform(value):
-                source = Source(Origin.WORDS, word, value.type.bits)
-                payload.append((value, not facts.is_uniform(value)))
-            elif shape:
-                index = shape.index.type
-                source = Source(Origin.LANES, word, index.bits, shape.offset, scale=shape.scale)
-                base = -1 if shape.base is None else self._forms.slot(shape.base)
-                pattern = self._forms.slot(shape.pattern)
-                source = replace(source, base=base, pattern=pattern, signed=index.is_signed)
-                payload.append((shape.index, False))
-            else:
-                base_value, offset = facts.sums.get(value, (value, 0))
-                source = Source(Origin.LANES, offset=offset, base=self._forms.slot(field))
-                noted.append((field, base_value))
-            word += source.bits // 32
-            sources.append(source)
-        form = Form(0, stamped, attached=len(noted), sources=tuple(sources))
-        return Plan(form, clock or bound.clock, tuple(payload), tuple(noted))
-
-    def _can_stamp(self, field: Field, value: Value, bound: BoundSave) -> bool:
-        """Streams are merged by their stamps, so there a stamp must be read at the site."""
-        if field.unit not in (Unit.CLOCK, Unit.ELAPSED):
-            return False
-        if bound.facts.readings.get(value) == "clock":
-            return True
-        is_leaders = bound.facts.is_uniform(bound.save.guard) and not field.per_lane
-        return is_leaders and not self.stream.diverges
-
-    def _expect(self, record: Record, place: Place) -> None:
-        self.expected += record.form.cells
+    def _expect(self, cells: int, place: Place) -> None:
+        self.expected += cells
         self._loops |= place.repeats
+
+
+def _words_of(emit: Builder, fits: Sequence[Fit], turn: Value) -> list[Value]:
+    """The words of the value whose turn it is."""
+    values = [emit.words(each.value) for each in fits]
+    count = max(map(len, values))
+    chosen, *others = ([*words, u32(0)][:count] for words in values)
+    for number, words in enumerate(others, 1):
+        is_due = emit.binary("eq", turn, number)
+        chosen = [emit.select(is_due, *pair) for pair in zip(words, chosen, strict=True)]
+    return chosen

@@ -53,8 +53,35 @@ def stamp_at(cells: Cells, at: int) -> int:
     return word_at(cells, at, 0) >> 16 << 32 | word_at(cells, at, 1)
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _popcount(context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
 @inlined
-def record_cells(tag: int, forms: Integers, warp_size: int) -> int:
-    size: int = forms[tag & LEADER_CHANGE, column.CELLS] + ((tag & HAS_MASK) != 0)
-    size += warp_size // 4 if tag & HAS_LOW_WORDS else 0
-    return size + (warp_size // 4 if tag & HAS_HIGH_WORDS else 0)
+def mask_at(cells: Cells, at: int, form: int, forms: Integers, warp_size: int) -> int:
+    """`form` is that of the record, or of one of its further events."""
+    word = forms[form, column.MASK_WORD]
+    if word < 4 * forms[form, column.CELLS] or cells[np.uint64(at), 0] & HAS_MASK:
+        return value_at(cells, at, word, warp_size)
+    return -1 if warp_size == 64 else 0xFFFFFFFF
+
+
+@inlined
+def list_cells(mask: int) -> int:
+    """The room for a word of each of these lanes."""
+    return _popcount(mask) + 3 >> 2  # type: ignore[no-any-return]
+
+
+@inlined
+def record_end(cells: Cells, at: int, end: int, forms: Integers, warp_size: int) -> int:
+    """Where a record ends, or -1 if it is unsound or goes past `end`."""
+    tag = word_at(cells, at, 0)
+    form = tag & LEADER_CHANGE
+    if not 0 < form < len(forms):
+        return -1
+    last: int = at + forms[form, column.CELLS] + ((tag & HAS_MASK) != 0)
+    if tag & (HAS_LOW_WORDS | HAS_HIGH_WORDS) and last <= end:
+        lists = ((tag & HAS_LOW_WORDS) != 0) + ((tag & HAS_HIGH_WORDS) != 0)
+        last += lists * list_cells(mask_at(cells, at, form, forms, warp_size))
+    return last if last <= end else -1

@@ -7,26 +7,17 @@ from neutrino_lab.trace.loops.common import (
     Cells,
     Integers,
     inlined,
-    record_cells,
+    list_cells,
+    mask_at,
+    record_end,
     stamp_at,
     value_at,
     word_at,
 )
 
-_LOW_WORD = 0xFFFFFFFF
-_CONSTANT, _WORDS, _STAMP, _SM, _LANES, _SPACED = map(int, layout.Origin)
+_LOW_WORD, _SIGN = 0xFFFFFFFF, 1 << 31
+_CONSTANT, _WORDS, _STAMP, _SM, _LANES, _SPACED, _ROWS, _PAIR = map(int, layout.Origin)
 _SPACED_HIGH_BITS = (1 << layout.SPACED_VALUE_BITS) - (1 << 32)
-
-
-@inlined
-def _mask(cells: Cells, at: int, forms: Integers, warp_size: int) -> int:
-    tag = word_at(cells, at, 0)
-    form = tag & LEADER_CHANGE
-    if forms[form, column.MASK_WORD]:
-        return value_at(cells, at, forms[form, column.MASK_WORD], warp_size)
-    if tag & HAS_MASK:
-        return value_at(cells, at + forms[form, column.CELLS], 0, warp_size)
-    return -1 if warp_size == 64 else _LOW_WORD
 
 
 @inlined
@@ -35,15 +26,13 @@ def _apply_note(cells: Cells, at: int, forms: Integers, slots: Integers) -> None
     form = tag & LEADER_CHANGE
     slot, strides = forms[form, column.SLOT], forms[form, column.STRIDES_WORD]
     first = value_at(cells, at, forms[form, column.NOTE_WORD], forms[form, column.NOTE_BITS])
-    mask = _mask(cells, at, forms, warp_size)
+    mask = mask_at(cells, at, form, forms, warp_size)
     lows = at + forms[form, column.CELLS] + ((tag & HAS_MASK) != 0)
-    highs = lows + (warp_size // 4 if tag & HAS_LOW_WORDS else 0)
+    highs = lows + (list_cells(mask) if tag & HAS_LOW_WORDS else 0)
     scratch = len(slots) - 1
-    slots[scratch, 0], bit = first, -1
+    slots[scratch, 0], bit, listed = first, -1, 0
     for lane in range(warp_size):
-        if tag & HAS_LOW_WORDS:
-            slots[scratch, lane] = word_at(cells, lows, lane)
-        elif lane:
+        if lane and not tag & HAS_LOW_WORDS:
             bit += (lane & (lane - 1)) == 0
             stride = 0
             if strides and forms[form, column.EVEN]:
@@ -52,8 +41,71 @@ def _apply_note(cells: Cells, at: int, forms: Integers, slots: Integers) -> None
                 stride = word_at(cells, at, strides + bit)
             slots[scratch, lane] = slots[scratch, lane - (1 << bit)] + stride
         if mask >> lane & 1:
-            high = word_at(cells, highs, lane) if tag & HAS_HIGH_WORDS else first >> 32
-            slots[slot, lane] = high << 32 | slots[scratch, lane] & _LOW_WORD
+            low = word_at(cells, lows, listed) if tag & HAS_LOW_WORDS else slots[scratch, lane]
+            high = word_at(cells, highs, listed) if tag & HAS_HIGH_WORDS else first >> 32
+            slots[slot, lane], listed = high << 32 | low & _LOW_WORD, listed + 1
+
+
+@inlined
+def _scalar(cells: Cells, at: int, sources: Integers, form: int, field: int, sm: int) -> int:
+    origin, bits = sources[form, field, column.ORIGIN], sources[form, field, column.BITS]
+    if origin == _WORDS:
+        recorded = value_at(cells, at, sources[form, field, column.WORD], bits)
+        return recorded + sources[form, field, column.OFFSET]  # type: ignore[no-any-return]
+    if origin == _STAMP:
+        stamp, word = stamp_at(cells, at), word_at(cells, at, sources[form, field, column.WORD])
+        later = word - stamp
+        return stamp + (later & (1 << bits) - 1)  # type: ignore[no-any-return]
+    return sm if origin == _SM else sources[form, field, column.OFFSET]
+
+
+@inlined
+def _fill_lanes(
+    cells: Cells,
+    at: int,
+    sources: Integers,
+    form: int,
+    field: int,
+    value: int,
+    slots: Integers,
+    leader: int,
+    lanes: Integers,
+    row: int,
+    event: int,
+) -> None:
+    """`value` is what all lanes share."""
+    origin, bits = sources[form, field, column.ORIGIN], sources[form, field, column.BITS]
+    word, scale = sources[form, field, column.WORD], sources[form, field, column.SCALE]
+    warp_size, recorded = lanes.shape[2], value_at(cells, at, word, bits)
+    base, pattern = sources[form, field, column.BASE], sources[form, field, column.PATTERN]
+    if origin == _ROWS:
+        shift, pitch = sources[form, field, column.SHIFT], 0
+        if 1 << shift < warp_size:
+            pitch = (word_at(cells, at, sources[form, field, column.PITCH]) ^ _SIGN) - _SIGN
+        # What a new row adds, beyond what its lanes do.
+        pitch -= scale << shift
+        value += recorded - scale * leader - pitch * (leader >> shift)
+        for lane in range(warp_size):
+            lanes[row, event, lane] = value + scale * lane + pitch * (lane >> shift)
+    elif origin == _SPACED:
+        value, stride = value + (recorded & _SPACED_HIGH_BITS), recorded >> layout.SPACED_VALUE_BITS
+        for lane in range(warp_size):
+            lanes[row, event, lane] = value + (recorded + stride * lane & _LOW_WORD)
+    elif origin == _PAIR:
+        other, which = word_at(cells, at, word + 1), value_at(cells, at, word + 2, warp_size)
+        for lane in range(warp_size):
+            lanes[row, event, lane] = other if which >> lane & 1 else recorded
+    elif origin == _LANES:
+        zeros = len(slots) - 2
+        base, pattern = base if base >= 0 else zeros, pattern if pattern >= 0 else zeros
+        shift, wrap = recorded - slots[pattern, leader], -1 if bits == 64 else (1 << bits) - 1
+        sign = sources[form, field, column.SIGNED] << 31 if bits == 32 else 0
+        for lane in range(warp_size):
+            index = (((slots[pattern, lane] + shift) & wrap) ^ sign) - sign
+            lanes[row, event, lane] = value + slots[base, lane] + scale * index
+    else:
+        for lane in range(warp_size):
+            lanes[row, event, lane] = value
 
 
 @inlined
@@ -79,8 +131,7 @@ def decode(
 
     `slots` ends in two spare rows: zeros, for a source with no slot, and then scratch.
     """
-    warp_size, slot_count = lanes.shape[2], len(slots) - 2
-    end, event, block, place = 0, 0, first_block, -1
+    warp_size, end, event, block, place = lanes.shape[2], 0, 0, first_block, -1
     for warp in range(len(cell_counts)):
         block, place = (block + 1, 0) if place + 1 == block_warps else (block, place + 1)
         at, end = end + 1, end + cell_counts[warp]
@@ -89,70 +140,54 @@ def decode(
         sm, leader, seen = word_at(cells, at - 1, 0) & 0xFFFF, 0, 0
         pending, awaited = -1, 0
         while at < end and seen < window[1]:
-            tag = word_at(cells, at, 0)
-            form = tag & LEADER_CHANGE
+            form = word_at(cells, at, 0) & LEADER_CHANGE
             if form == LEADER_CHANGE:
                 leader, at = word_at(cells, at, 1) & (warp_size - 1), at + 1
                 continue
-            if not 0 < form < len(forms) or at + record_cells(tag, forms, warp_size) > end:
+            last = record_end(cells, at, end, forms, warp_size)
+            if last < 0:
                 return False
             if forms[form, column.SLOT] >= 0:
                 _apply_note(cells, at, forms, slots)
                 awaited -= 1
             else:
                 pending, awaited = at, forms[form, column.ATTACHED]
-            at += record_cells(tag, forms, warp_size)
+            at = last
             if pending < 0 or awaited:
                 continue
-            seen += 1
-            if seen <= window[0]:
-                pending = -1
-                continue
-            if seen > event_counts[warp] or event >= places.shape[1]:
-                return False
-
-            places[0, event], places[1, event] = _mask(cells, pending, forms, warp_size), block
-            places[2, event], places[3, event] = place, seen - 1
-            form = word_at(cells, pending, 0) & LEADER_CHANGE
-            for field in range(sources.shape[1]):
-                origin, bits = (
-                    sources[form, field, column.ORIGIN],
-                    sources[form, field, column.BITS],
-                )
-                value = sources[form, field, column.OFFSET]
-                recorded = value_at(cells, pending, sources[form, field, column.WORD], bits)
-                if origin == _WORDS:
-                    value = recorded
-                elif origin == _STAMP:
-                    value = stamp_at(cells, pending)
-                elif origin == _SM:
-                    value = sm
-                if field < len(scalars):
-                    scalars[field, event] = value
+            first = word_at(cells, pending, 0) & LEADER_CHANGE
+            for form in range(first, first + 1 + forms[first, column.MORE]):
+                mask = mask_at(cells, pending, form, forms, warp_size)
+                if not mask or seen == window[1]:
                     continue
-                row = field - len(scalars)
-                if origin == _SPACED:
-                    value += recorded & _SPACED_HIGH_BITS
-                    stride = recorded >> layout.SPACED_VALUE_BITS
-                    for lane in range(warp_size):
-                        lanes[row, event, lane] = value + (recorded + stride * lane & _LOW_WORD)
+                seen += 1
+                if seen <= window[0]:
                     continue
-                base, pattern = slot_count, slot_count
-                scale = shift = sign = 0
-                if origin == _LANES and sources[form, field, column.BASE] >= 0:
-                    base = sources[form, field, column.BASE]
-                if origin == _LANES and sources[form, field, column.PATTERN] >= 0:
-                    pattern = sources[form, field, column.PATTERN]
-                    scale, shift = (
-                        sources[form, field, column.SCALE],
-                        recorded - slots[pattern, leader],
-                    )
-                    sign = sources[form, field, column.SIGNED] << 31 if bits == 32 else 0
-                wrap = _LOW_WORD if bits == 32 else -1
-                for lane in range(warp_size):
-                    index = (((slots[pattern, lane] + shift) & wrap) ^ sign) - sign
-                    lanes[row, event, lane] = value + slots[base, lane] + scale * index
-            pending, event = -1, event + 1
+                if seen > event_counts[warp] or event >= places.shape[1]:
+                    return False
+                places[0, event], places[1, event] = mask, block
+                places[2, event], places[3, event] = place, seen - 1
+                for field in range(sources.shape[1]):
+                    value = _scalar(cells, pending, sources, form, field, sm)
+                    row = field - len(scalars)
+                    if row < 0:
+                        scalars[field, event] = value
+                    else:
+                        _fill_lanes(
+                            cells,
+                            pending,
+                            sources,
+                            form,
+                            field,
+                            value,
+                            slots,
+                            leader,
+                            lanes,
+                            row,
+                            event,
+                        )
+                event += 1
+            pending = -1
         if seen != min(event_counts[warp], window[1]):
             return False
     return True

@@ -13,7 +13,8 @@ from neutrino_lab.trace.loops.common import OPTIONS, inlined
 def compile_entry(name: str) -> Any:
     numbers = types.CPointer(types.int64)
     signature = types.int64(types.CPointer(types.voidptr), numbers, numbers)
-    entries = {each.__name__: each for each in (_find_chunks, _compact, _close_gaps, _decode)}
+    loops = _find_chunks, _order_chunks, _compact, _close_gaps, _decode
+    entries = {each.__name__: each for each in loops}
     return numba.cfunc(signature, **OPTIONS)(entries[f"_{name}"])
 
 
@@ -42,6 +43,10 @@ def _find_chunks(arrays: Any, shapes: Any, numbers: Any) -> int:
     return merging.find_chunks(
         _cells(arrays, shapes, 0), _table(arrays, shapes, 1), numbers[0], numbers[1]
     )
+
+
+def _order_chunks(arrays: Any, shapes: Any, numbers: Any) -> int:
+    return merging.order_chunks(_cells(arrays, shapes, 0), _table(arrays, shapes, 1))
 
 
 def _compact(arrays: Any, shapes: Any, numbers: Any) -> int:

@@ -10,7 +10,8 @@ from neutrino_lab.trace.loops.common import (
     Integers,
     inlined,
     lane_scratch,
-    record_cells,
+    mask_at,
+    record_end,
     stamp_at,
     word_at,
 )
@@ -22,15 +23,32 @@ _CLOCK_MASK = (1 << layout.CLOCK_BITS) - 1
 def find_chunks(cells: Cells, found: Integers, heap_start: int, map_index: int) -> int:
     """Count one map's chunks. `found` gets warp, lane, first cell and end of those that fit."""
     count, at = 0, heap_start
-    while at < len(cells) and cells[at, 0] and at + word_at(cells, at, 0) <= len(cells):
-        end = at + word_at(cells, at, 0)
-        if cells[at, 3] == map_index:
+    while at < len(cells):
+        # Between the pages of a heap with shards, some cells are in no chunk.
+        size = word_at(cells, at, 0) & 0xFFFF
+        end, owner = min(at + max(size, layout.CHUNK_UNIT), len(cells)), word_at(cells, at, 3)
+        if size and owner >> 16 == map_index:
             if count < len(found):
-                found[count, 0], found[count, 1] = cells[at, 1], cells[at, 2]
+                found[count, 0], found[count, 1] = cells[at, 2], owner & 0xFFFF
                 found[count, 2], found[count, 3] = at + 1, end
             count += 1
         at = end
     return count
+
+
+@inlined
+def order_chunks(cells: Cells, chunks: Integers) -> int:
+    """Put each stream's chunks in the order of their stamps, which is nearly that of the heap."""
+    for row in range(1, len(chunks)):
+        at = row
+        while at and chunks[at - 1, 0] == chunks[at, 0] and chunks[at - 1, 1] == chunks[at, 1]:
+            later = stamp_at(cells, chunks[at, 2] - 1) - stamp_at(cells, chunks[at - 1, 2] - 1)
+            if later & _CLOCK_MASK <= _CLOCK_MASK >> 1:
+                break
+            for place in (2, 3):
+                chunks[at, place], chunks[at - 1, place] = chunks[at - 1, place], chunks[at, place]
+            at -= 1
+    return 0
 
 
 @inlined
@@ -51,18 +69,24 @@ def close_gaps(cells: Cells, cell_counts: Integers, out: Cells, slab_cells: int)
 
 
 @inlined
-def _record_end(cells: Cells, at: int, end: int, forms: Integers, warp_size: int) -> int:
+def _end_with_notes(cells: Cells, at: int, end: int, forms: Integers, warp_size: int) -> int:
     """Where a record and the notes attached to it end, or -1 if they are unsound."""
-    tag = word_at(cells, at, 0)
-    if not 0 < tag & LEADER_CHANGE < len(forms):
-        return -1
-    at += record_cells(tag, forms, warp_size)
-    for _ in range(forms[tag & LEADER_CHANGE, column.ATTACHED]):
-        note = word_at(cells, at, 0) if at < end else 0
-        if not 0 < note & LEADER_CHANGE < len(forms):
-            return -1
-        at += record_cells(note, forms, warp_size)
-    return at if at <= end else -1
+    last = record_end(cells, at, end, forms, warp_size)
+    if last >= 0:
+        for _ in range(forms[word_at(cells, at, 0) & LEADER_CHANGE, column.ATTACHED]):
+            last = record_end(cells, last, end, forms, warp_size) if 0 <= last < end else -1
+    return last
+
+
+@inlined
+def _event_count(cells: Cells, at: int, forms: Integers, warp_size: int) -> int:
+    form = word_at(cells, at, 0) & LEADER_CHANGE
+    if forms[form, column.SLOT] >= 0:
+        return 0
+    count = 0
+    for each in range(form, form + 1 + forms[form, column.MORE]):
+        count += mask_at(cells, at, each, forms, warp_size) != 0
+    return count
 
 
 @inlined
@@ -135,12 +159,12 @@ def compact(
                 tag = word_at(cells, first, 0)
                 if not tag:
                     break
-                last = _record_end(cells, first, limit, forms, warp_size)
+                last = _end_with_notes(cells, first, limit, forms, warp_size)
                 if last < 0:
                     return column.OVERWRITTEN
-                is_event = forms[tag & LEADER_CHANGE, column.SLOT] < 0
-                if is_event and events == cap:
-                    excess += 1
+                own = _event_count(cells, first, forms, warp_size)
+                if own and events == cap:
+                    excess += own
                 else:
                     if lanes[chosen] != leader:
                         leader = lanes[chosen]
@@ -149,7 +173,7 @@ def compact(
                             out[written, 2] = out[written, 3] = 0
                         written += 1
                     _copy(cells, first, last, out, written)
-                    written, events = written + last - first, events + is_event
+                    written, events = written + last - first, events + own
                 first = last
                 if candidates > 1:
                     break
