@@ -15,7 +15,8 @@ from pathlib import Path
 import pandas as pd
 from triton.backends.compiler import GPUTarget
 
-from benchmarks import held_out, triton_baseline
+from benchmarks import triton_baseline
+from benchmarks.cuda_kernels import HELD_OUT
 from neutrino_lab.engine.kernel.nvrtc import compile_cuda
 from neutrino_lab.engine.ptx import assembler
 
@@ -56,14 +57,14 @@ def cases() -> dict[str, tuple[bytes, str, str]]:
 
 def _held_out_ptx() -> str:
     """Without line information, so that its cubin holds only machine code."""
-    ptx = compile_cuda(held_out.SOURCE, "held_out.cu", CAPABILITY, ())[0]
+    ptx = compile_cuda(HELD_OUT.source, "held_out.cu", CAPABILITY, ())[0]
     return re.sub(r"\.(loc|file)\s.*|\.section[^}]*}", "", ptx)
 
 
 def _grown(ptx: str, nbytes: int) -> str:
     """With renamed copies of its kernels, each of which adds `nbytes` to the module."""
     kernels = ptx[ptx.index(".visible .entry") :]
-    names = re.compile(rf"\b({'|'.join(held_out.ELEMENTS_PER_THREAD)})(?=\(|_param)")
+    names = re.compile(rf"\b({'|'.join(HELD_OUT.elements_per_thread)})(?=\(|_param)")
     return ptx + "".join(names.sub(rf"\1_{n}", kernels) for n in range(MODULE_BYTES // nbytes))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from neutrino_lab.engine.cubin import Cubin
-from neutrino_lab.engine.ptx.building import Target
+from neutrino_lab.engine.ptx.building import FEW_REGISTERS, Target
 from neutrino_lab.engine.ptx.omissions import omissions
 from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.sites import SiteFinder
@@ -40,8 +40,6 @@ _HAS_OPERANDS = {
     tracepoints.ATOMIC,
 }
 _OPERANDS = {ir.OUT, *ir.OPERANDS}
-#: Up to here, one more register costs few resident warps.
-_FEW_REGISTERS = 64
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
         geometry=target.geometry,
         warp_registers=uniform.spare,
         meets_at_exit=meets,
-        has_bursts=own < most and not trades and (own < resident or own <= _FEW_REGISTERS),
+        has_bursts=own < most and not trades and (own < resident or own <= FEW_REGISTERS),
     )
     nbytes = fragments.lowering.argument_bytes
     start, offset = elf_editing.argument_place(cubin, kernel, nbytes)
