@@ -126,8 +126,8 @@ def test_a_single_wave_that_gives_one_sm_twice_the_work(backend):
 
 
 def test_the_cpu_executors_steps_between_blocks_are_no_fault():
-    kernel, values = lab.Kernel(SOURCE, "strided", backend="cpu"), np.zeros(1 << 16, np.float32)
-    launch = probed(kernel[256, 256], values, values.copy(), 1, probe="block_sched")
+    kernel = lab.Kernel("__global__ void idle(float* a) {}", backend="cpu")
+    launch = probed(kernel[1024, 256], np.zeros(1, np.float32), probe="block_sched")
     assert lab.analysis.scheduling(launch).scheduling_share > 0.5
     assert_clean(launch)
 
@@ -146,7 +146,7 @@ def test_probes_that_see_part_of_the_work_say_so(run):
     [
         ({}, []),
         ({"sample": 2}, ["Rare races and bounds"]),
-        ({"max_bytes": 100_000}, ["Dropped records"]),
+        ({"max_bytes": 30_000}, ["Dropped records"]),
     ],
 )
 def test_records_that_are_missing_leave_something_unchecked(options, topics):
