@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,11 +61,20 @@ def time_first_read(name: str, warps: int = 1 << 19) -> None:
     plan = BufferPlan(warps, (layout.slab_cells,), (0,), 0)
     cells = np.zeros((plan.heap_start, 4), np.uint32)
     cells[plan.slab_start(0) :].reshape(warps, -1, 4)[:, : len(stream)] = stream
-    next(launch_of(read_map(layout, warps // 8, plan, 0, cells, None)).batches(name))
-    launch = launch_of(records := read_map(layout, warps // 8, plan, 0, cells, None))
-    report(f"{name}: put in order", lambda: records.source)
-    report(f"{name}: cut into runs", lambda: launch.runs(name))
-    report(f"{name}: all batches", lambda: sum(map(len, launch.batches(name))))
+    steps: dict[str, Callable[[lab.Launch], object]] = {
+        "records of one block": lambda launch: launch.records(name, blocks=0),
+        "cut into runs": lambda launch: launch.runs(name),
+        "Dataset": lambda launch: launch[name],
+        "a block of the Dataset": lambda launch: launch[name].isel(grid=5).compute(),
+        "all batches": lambda launch: sum(map(len, launch.batches(name))),
+    }
+    for label, step in steps.items():
+        first, second = (
+            launch_of(read_map(layout, warps // 8, plan, 0, cells, None)) for _ in "12"
+        )
+        step(first)
+        report(f"{name}: {label}", partial(step, second))
+    report(f"{name}: NumPy's max of it", cells.max)
 
 
 def time_views(launch: lab.Launch) -> None:

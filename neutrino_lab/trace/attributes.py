@@ -4,12 +4,12 @@ from typing import Any
 
 from neutrino_lab._version import __version__
 from neutrino_lab.probes.schema import Field, Unit
-from neutrino_lab.trace.batch import Warps
 from neutrino_lab.trace.clocks import global_timer, sm_clock
 from neutrino_lab.trace.description import shapes
 from neutrino_lab.trace.fields import value_names
 from neutrino_lab.trace.launch import Launch, Map
 from neutrino_lab.trace.overview import sampling
+from neutrino_lab.trace.warp_starts import RAW, Origins
 
 
 def provenance(launch: Launch, records: Map) -> dict[str, Any]:
@@ -63,20 +63,20 @@ def sampling_attributes(launch: Launch) -> dict[str, Any]:
     return {"sample": launch.sample, "sampled": sampling(launch)} if launch.sample > 1 else {}
 
 
-def field_attributes(field: Field, launch: Launch, warps: Warps | None = None) -> dict[str, Any]:
+def field_attributes(field: Field, launch: Launch, origins: Origins = RAW) -> dict[str, Any]:
     if names := value_names(field, launch.code):
         meanings = " ".join("_".join(name.split()) for name in names)
         return {"flag_values": list(range(len(names))), "flag_meanings": meanings}
-    return unit_attributes(field.unit, launch, warps)
+    return unit_attributes(field.unit, launch, origins)
 
 
-def unit_attributes(unit: Unit, launch: Launch, warps: Warps | None = None) -> dict[str, Any]:
-    """Adding `origin` to a value gives what the clock read. Without `warps`, readings are raw."""
+def unit_attributes(unit: Unit, launch: Launch, origins: Origins = RAW) -> dict[str, Any]:
+    """Adding `origin` to a value gives what the clock read. Without `origins`, readings are raw."""
     clocks = sm_clock(launch.route), global_timer(launch.route)
     sm, timer = ({"units": clock.unit, "clock": clock.name} for clock in clocks)
     by_unit: dict[Unit, dict[str, Any]] = {
-        Unit.CLOCK: {**sm, "origin": warps.clock_origin if warps else 0},
-        Unit.TIME: {**timer, "origin": warps.time_origin if warps else 0},
+        Unit.CLOCK: {**sm, "origin": origins.clock},
+        Unit.TIME: {**timer, "origin": origins.time},
         Unit.ELAPSED: {**sm, "long_name": "time since the warp started"},
         Unit.CYCLES: sm,
         Unit.NANOSECONDS: timer,

@@ -11,11 +11,11 @@ from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, MAX_CELLS, For
 
 # The columns of `Tables.forms`.
 CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS = range(6)
-STRIDES_WORD, EVEN, ATTACHED, MORE = range(6, 10)
+STRIDES_WORD, EVEN, ATTACHED, MORE, PLAIN_EVENTS = range(6, 11)
 # The columns of `Tables.sources`.
 ORIGIN, WORD, BITS, OFFSET, BASE, PATTERN, SCALE, SIGNED, SHIFT, PITCH = range(10)
-#: What compacting gives in place of a size: the records are unsound, or the warps' counts differ.
-OVERWRITTEN, UNEVEN = -1, -2
+#: What compacting gives in place of a number, if the records are unsound.
+OVERWRITTEN = -1
 
 
 class Tables(NamedTuple):
@@ -39,7 +39,7 @@ def tabulate(layout: MapLayout) -> Tables:
 
 
 def _tabulate(layout: MapLayout) -> Tables:
-    forms = np.zeros((len(layout.forms) + 1, MORE + 1), np.int64)
+    forms = np.zeros((len(layout.forms) + 1, PLAIN_EVENTS + 1), np.int64)
     sources = np.zeros((len(forms), len(layout.schema.fields), PITCH + 1), np.int64)
     slots = 1 + max((form.slot for form in layout.forms), default=-1)
     is_sound = all(_is_sound(number, layout, slots) for number in range(len(layout.forms)))
@@ -49,7 +49,7 @@ def _tabulate(layout: MapLayout) -> Tables:
         forms[number] = (
             *(form.cells, form.stamped, _mask_word(form), form.slot),
             *(form.word, form.bits, form.strides_word, form.evenly_spaced, form.attached),
-            form.more,
+            *(form.more, _plain_events(layout.forms[number - 1 : number + form.more])),
         )
         for column, source in enumerate(form.sources):
             sources[number, column] = (
@@ -62,6 +62,12 @@ def _tabulate(layout: MapLayout) -> Tables:
 
 def _mask_word(form: Form) -> int:
     return form.mask_word or form.cells * CELL_WORDS
+
+
+def _plain_events(sharing: tuple[Form, ...]) -> int:
+    """The events of a record with no flags in its tag, or 0 where its form does not tell."""
+    has_masks = any(_mask_word(form) < form.cells * CELL_WORDS for form in sharing)
+    return 0 if has_masks or sharing[0].attached or sharing[0].slot >= 0 else len(sharing)
 
 
 def _is_sound(index: int, layout: MapLayout, slots: int) -> bool:

@@ -2,53 +2,120 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import dask.array
 import numpy as np
+from dask.array.core import getter
+from dask.blockwise import blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.layers import ArraySliceDep
+from numpy.typing import NDArray
 
 from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.run import Run
 
 #: A chunk holds at most this many values, padding included.
 CHUNK_VALUES = 1 << 21
-#: Without lanes, the cost of decoding a chunk follows its events. Selecting one warp pays it.
+#: Without lanes, the cost of decoding a chunk follows its events.
 _CHUNK_EVENTS = 1 << 18
 
 
-class Chunking(NamedTuple):
-    """Dask arrays whose chunks are each a Run, and each a range of events.
+class Box(Protocol):
+    """An array over grid, warp, event and perhaps lane."""
 
-    A task thus depends on its own run alone, which is all that a cluster sends to its worker.
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def read(self, run: Run, events: range) -> NDArray[Any]: ...
+
+
+class Chunker:
+    """Makes Dask arrays in which a task depends on its own run alone.
+
+    That is all that a cluster sends to its worker.
     """
 
-    runs: Any
-    windows: Any
+    def __init__(self, records: MapRecords) -> None:
+        self._records = records
+        # Fields that go to a cluster together share their runs, so the cells are pickled once.
+        self._runs: WeakValueDictionary[range, Run] = WeakValueDictionary()
+
+    def array(self, box: Box, label: str) -> Any:
+        """In chunks of whole blocks where they fit, and otherwise of some of a block's events."""
+        blocks, warps, events, *lanes = box.shape
+        room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
+        size, name = max(1, room // max(events, 1)), f"{label}-{uuid.uuid4().hex}"
+        parts = _Pieces(blocks, size, lambda positions: _Part(box, self._run(positions)))
+        chunks = _sizes(blocks, size), (warps,), _sizes(events, room), *((each,) for each in lanes)
+        axes = "gwel"[: len(chunks)]
+        # Dask merges a selection into the slices of its `getter`, so no more than that is decoded.
+        tasks = blockwise(  # type: ignore[no-untyped-call]
+            *(getter, name, axes, parts.name, "g", ArraySliceDep(chunks), axes),
+            numblocks={parts.name: (len(parts),)},
+        )
+        graph = HighLevelGraph(
+            {parts.name: MaterializedLayer(parts), name: tasks},
+            {parts.name: set(), name: {parts.name}},
+        )
+        meta = np.empty((0,) * len(axes), box.dtype)
+        return dask.array.Array(graph, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+
+    def _run(self, positions: range) -> Run:
+        return self._runs.get(positions) or self._runs.setdefault(
+            positions, self._records.run(positions)
+        )
 
 
-def chunking(records: MapRecords, shape: tuple[int, ...]) -> Chunking:
-    """Whole blocks where they fit, and otherwise a range of one block's events."""
-    blocks, warps, events, *lanes = shape
-    room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
-    runs = _Pieces(blocks, max(1, room // max(events, 1)), records.run)
-    return Chunking(runs.array(), _Pieces(events, room, lambda window: window).array())
+@dataclass(frozen=True)
+class _Part:
+    """The blocks of a run, indexed as in the whole box."""
+
+    box: Box
+    run: Run
+
+    def __getitem__(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        within = list(key)
+        grid, _, event, *_ = (axis for axis, index in enumerate(key) if index is not None)
+        positions, within[grid] = _covering(key[grid])
+        events, within[event] = _covering(key[event])
+        values: NDArray[Any] = self.box.read(self.run.within(positions), events)[tuple(within)]
+        return values
+
+
+def _covering(index: Any) -> tuple[range, Any]:
+    """The range that an index reaches, and the index within that range."""
+    if isinstance(index, slice):
+        return range(index.start, max(index.start, index.stop)), slice(None, None, index.step)
+    first = int(np.min(index))
+    return range(first, int(np.max(index)) + 1), np.subtract(index, first)
+
+
+def _sizes(count: int, size: int) -> tuple[int, ...]:
+    before_last = max(0, count - 1) // size
+    return (size,) * before_last + (count - before_last * size,)
 
 
 class _Pieces(Mapping[Any, Any]):
     """A layer of a graph, whose values are made when asked for: a sparse view has very many."""
 
     def __init__(self, count: int, size: int, make: Callable[[range], Any]) -> None:
-        self._name = f"pieces-{uuid.uuid4().hex}"
+        self.name = f"pieces-{uuid.uuid4().hex}"
         self._whole, self._size, self._make = range(count), size, make
 
     def __len__(self) -> int:
         return max(1, -(-len(self._whole) // self._size))
 
     def __iter__(self) -> Iterator[Any]:
-        return ((self._name, number) for number in range(len(self)))
+        return ((self.name, number) for number in range(len(self)))
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, tuple) and key[0] == self._name
+        return isinstance(key, tuple) and key[0] == self.name
 
     def __getitem__(self, key: Any) -> Any:
         if key not in self:
@@ -57,9 +124,3 @@ class _Pieces(Mapping[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
-
-    def array(self) -> Any:
-        before_last = len(self) - 1
-        sizes = (self._size,) * before_last + (len(self._whole) - before_last * self._size,)
-        graph = HighLevelGraph({self._name: MaterializedLayer(self)}, {self._name: set()})
-        return dask.array.Array(graph, self._name, (sizes,), meta=np.empty(0, object))  # type: ignore[no-untyped-call]

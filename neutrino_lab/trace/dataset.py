@@ -1,34 +1,34 @@
 """A map as a lazy xarray Dataset: its ragged records padded to a box, a chunk at a time."""
 
 import math
-import uuid
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 
-import dask.array
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.schema import Field, Unit
+from neutrino_lab.probes.schema import Field
 from neutrino_lab.trace.attributes import field_attributes, provenance, unit_attributes
 from neutrino_lab.trace.batch import Batch
-from neutrino_lab.trace.chunking import Chunking, chunking
+from neutrino_lab.trace.chunking import Chunker
 from neutrino_lab.trace.fields import exact_dtype, has_lanes, shown_name
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.trace.run import Run
+from neutrino_lab.trace.warp_array import WarpArray
+from neutrino_lab.trace.warp_starts import WARP_UNITS, warp_column
 
 _DIMENSIONS = ("grid", "warp", "event", "lane")
 _EXACT_IN_FLOAT64 = 1 << 53
 
 
 def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset:
-    schema, warps = records.schema, records.warps
-    shape: tuple[int, ...] = (*records.shape, int(warps.event_count.max()))
+    schema, origins, heads = records.schema, records.origins, records.heads
+    events = warp_column("event_count", heads, schema, origins)
+    shape: tuple[int, ...] = (*records.shape, int(events.max() if events.strides[0] else events[0]))
     if has_lanes(schema, schema.fields):
         shape += (records.layout.warp_size,)
 
@@ -42,27 +42,27 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
         coords[f"block_{axis}"] = ("grid", indices)
 
     per_warp = {
-        "sm": (warps.sm, Unit.NONE),
-        "start_clock": (warps.start_clock, Unit.CLOCK),
-        "start_time": (warps.start_time, Unit.TIME),
-        "event_count": (warps.event_count, Unit.NONE),
-        "dropped": (warps.dropped, Unit.NONE),
+        name: unit for name, unit in WARP_UNITS.items() if name not in launch.info.unrecorded
     }
-    per_warp = {name: each for name, each in per_warp.items() if name not in launch.info.unrecorded}
     taken = {*_DIMENSIONS, *coords, *per_warp, "valid"}
     variables = {}
-    chunks = cache(partial(chunking, records))
+    chunker = Chunker(records)
+
+    def lazy(field: Field | None, shape: tuple[int, ...], attributes: Any) -> xr.Variable:
+        array = chunker.array(_Padded(field, shape, masked), field.name if field else "valid")
+        return xr.Variable(_DIMENSIONS[: len(shape)], array, attributes)
+
     for field in schema.fields:
         own_shape = shape if has_lanes(schema, [field]) else shape[:3]
-        attributes = field_attributes(field, launch, warps)
-        variable = _lazy(_Padded(field, own_shape, masked), chunks(own_shape), attributes)
-        variables[shown_name(field, schema, taken)] = variable
+        attributes = field_attributes(field, launch, origins)
+        variables[shown_name(field, schema, taken)] = lazy(field, own_shape, attributes)
     if not masked:
-        variables["valid"] = _lazy(_Padded(None, shape, masked), chunks(shape), {})
-    for name, (values, unit) in per_warp.items():
-        # A copy, as the decoder reads these arrays and the user may change the Dataset's.
-        attributes = unit_attributes(unit, launch, warps)
-        variables[name] = xr.Variable(_DIMENSIONS[:2], values.copy(), attributes)
+        variables["valid"] = lazy(None, shape, {})
+    for name, unit in per_warp.items():
+        values = WarpArray(name, heads, schema, origins, records.shape).wrapped()
+        variables[name] = xr.Variable(
+            _DIMENSIONS[:2], values, unit_attributes(unit, launch, origins)
+        )
     return xr.Dataset(variables, coords, provenance(launch, records))
 
 
@@ -125,19 +125,3 @@ def _check_exact(name: str, field: Field, exact: NDArray[Any], active: NDArray[n
             f"round. Use launch.dataset('{name}', masked=False) for exact integers and a "
             f"`valid` mask, or launch.records('{name}')."
         )
-
-
-def _lazy(padded: _Padded, chunks: Chunking, attributes: dict[str, Any]) -> xr.Variable:
-    axes = "gwel"[: padded.ndim]
-    array = dask.array.blockwise(  # type: ignore[no-untyped-call]
-        padded.read,
-        axes,
-        *(chunks.runs, "g", chunks.windows, "e"),
-        name=f"{padded.field.name if padded.field else 'valid'}-{uuid.uuid4().hex}",
-        new_axes={
-            axis: size for axis, size in zip(axes, padded.shape, strict=True) if axis in "wl"
-        },
-        align_arrays=False,
-        meta=np.empty((0,) * padded.ndim, padded.dtype),
-    )
-    return xr.Variable(_DIMENSIONS[: padded.ndim], array, attributes)

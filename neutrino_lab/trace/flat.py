@@ -1,6 +1,6 @@
 """A map as a flat table of exact values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,15 @@ import psutil
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
+from neutrino_lab.probes.schema import Unit
 from neutrino_lab.trace.attributes import sampling_attributes
 from neutrino_lab.trace.batch import Batch
 from neutrino_lab.trace.fields import chosen_fields, exact_dtype, has_lanes, shown_name, value_names
 from neutrino_lab.trace.launch import Launch
 from neutrino_lab.trace.overview import sampling
 from neutrino_lab.trace.records import MapRecords
+from neutrino_lab.trace.run import Run
+from neutrino_lab.trace.warp_starts import RAW
 
 Blocks = int | slice | Sequence[int] | NDArray[np.integer[Any]] | None
 
@@ -32,6 +35,10 @@ def flat_records(
     fields = chosen_fields(schema, names)
     by_lane = has_lanes(schema, fields)
     chosen = _chosen_blocks(launch, blocks)
+    # Only readings of a clock depend on the origins, which take a look at every warp.
+    has_readings = any(field.unit in (Unit.CLOCK, Unit.TIME) for field in fields)
+    origins = records.origins if has_readings else RAW
+    runs = list(records.runs_over(np.flatnonzero(chosen), origins))
 
     position = _POSITION if by_lane else _POSITION[:-1]
     labels = {field.name: shown_name(field, schema, _POSITION) for field in fields}
@@ -39,14 +46,15 @@ def flat_records(
     dtypes: dict[str, np.dtype[Any]] = dict.fromkeys(position, np.dtype(np.int64))
     dtypes |= {labels[field.name]: exact_dtype(field) for field in fields}
     dtypes |= {name: np.min_scalar_type(-len(meanings)) for name, meanings in named.items()}
-    rows = _count_rows(records, chosen, by_lane, sum(dtype.itemsize for dtype in dtypes.values()))
+    rows = _count_rows(runs, chosen, by_lane, sum(dtype.itemsize for dtype in dtypes.values()))
 
     columns: dict[str, Any] = {name: np.empty(rows, dtype) for name, dtype in dtypes.items()}
     start = 0
-    for batch in _batches(records, chosen, names):
+    for run in runs:
+        batch = run.decode(names)
         kept = _Rows(batch, chosen[batch.position], by_lane)
         stop = start + kept.count
-        grid = launch.recorded_blocks[batch.position]
+        grid = launch.recorded_blocks[batch.position] if launch.sample > 1 else batch.position
         values = {"grid": grid, "warp": batch.warp, "event": batch.event}
         values |= {"lane": np.arange(batch.warp_size)[None]} if by_lane else {}
         values |= {labels[name]: value for name, value in batch.fields.items()}
@@ -71,9 +79,9 @@ def available_bytes() -> int:
 
 def _chosen_blocks(launch: Launch, blocks: Blocks) -> NDArray[np.bool_]:
     """Whether each of the recorded blocks is among `blocks`."""
-    count, recorded = launch.block_count, launch.recorded_blocks
+    count = launch.block_count
     if blocks is None:
-        return np.ones(len(recorded), np.bool_)
+        return np.ones(len(launch.recorded_blocks), np.bool_)
     chosen = np.zeros(count, np.bool_)
     try:
         chosen[blocks] = True
@@ -82,6 +90,9 @@ def _chosen_blocks(launch: Launch, blocks: Blocks) -> NDArray[np.bool_]:
             f"blocks= takes linear block indices from 0 to {count - 1}: one, or a range, slice "
             f"or list of them. It got {blocks!r:.80}."
         ) from None
+    if launch.sample == 1:
+        return chosen
+    recorded = launch.recorded_blocks
     if not isinstance(blocks, slice | range) and chosen.sum() > chosen[recorded].sum():
         absent = np.setdiff1d(np.flatnonzero(chosen), recorded)[0]
         raise TraceError(
@@ -91,26 +102,16 @@ def _chosen_blocks(launch: Launch, blocks: Blocks) -> NDArray[np.bool_]:
     return chosen[recorded]
 
 
-def _batches(
-    records: MapRecords, chosen: NDArray[np.bool_], names: Sequence[str] | None
-) -> Iterator[Batch]:
-    """Batches that cover the chosen blocks, and may hold others between them."""
-    for run in records.block_runs():
-        if len(inside := run.start + np.flatnonzero(chosen[run.start : run.stop])):
-            yield records.decode(range(inside[0], inside[-1] + 1), names)
-
-
-def _count_rows(
-    records: MapRecords, chosen: NDArray[np.bool_], by_lane: bool, row_bytes: int
-) -> int:
+def _count_rows(runs: list[Run], chosen: NDArray[np.bool_], by_lane: bool, row_bytes: int) -> int:
     """Count the rows, and stop as soon as they cannot fit in memory."""
     available, rows = available_bytes(), 0
-    for batch in _batches(records, chosen, ()):
+    for run in runs:
+        batch = run.decode(())
         masks = batch.mask[chosen[batch.position]]
         rows += int(np.bitwise_count(masks).sum()) if by_lane else len(masks)
         # pandas needs room to work on the table, too.
         if 1.5 * rows * row_bytes > available:
-            name = records.schema.name
+            name = run.schema.name
             raise TraceError(
                 f"The records of map '{name}' make a table of {rows:,} rows or more, too large "
                 f"for the {available / 1e9:.1f} GB of memory available. Read a part with blocks= "

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import PER_LANE
+from neutrino_lab.probes.layout import CELL_BYTES, PER_LANE
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
 from neutrino_lab.trace import native
 from neutrino_lab.trace.batch import Batch, Warps
 from neutrino_lab.trace.cell_tables import ORIGIN, Tables
 from neutrino_lab.trace.fields import chosen_fields
-from neutrino_lab.trace.streams import StreamSource
+from neutrino_lab.trace.streams import StreamSource, total
 from neutrino_lab.trace.warp_starts import Origins, clock_difference, has_one_event, warps_of
 
 ALL_EVENTS = range(1 << 62)
@@ -42,6 +42,24 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run of map '{self.schema.name}', {self.positions}, {self.event_count:,} events"
+
+    def within(self, positions: range) -> Run:
+        """Some of its blocks."""
+        if positions == self.positions:
+            return self
+        heads = self.source.heads()
+        size = len(heads.stamp) // len(self.positions)
+        start, stop = (end - self.positions.start for end in (positions.start, positions.stop))
+        own, skipped = slice(start * size, stop * size), total(heads.cell_count[: start * size])
+        cells = range(skipped, skipped + total(heads.cell_count[own]))
+        return replace(
+            self,
+            positions=positions,
+            blocks=None if self.blocks is None else self.blocks[start:stop],
+            event_count=total(heads.event_count[own]),
+            nbytes=len(cells) * CELL_BYTES,
+            source=self.source.part(range(own.start, own.stop), cells),
+        )
 
     def decode(self, fields: Sequence[str] | None = None, window: range = ALL_EVENTS) -> Batch:
         """All fields, or the named ones. `window` keeps only those events of each warp."""

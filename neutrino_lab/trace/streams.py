@@ -12,6 +12,11 @@ Cells = NDArray[np.uint32]
 Counts = NDArray[np.int64]
 
 
+def total(counts: Counts) -> int:
+    """Counts that are the same for every warp are a broadcast, which need not be read."""
+    return int(counts.sum() if counts.strides[0] or not len(counts) else counts[0] * len(counts))
+
+
 class Heads(NamedTuple):
     """What is known of each warp without its records. The first two are its header's halves."""
 

@@ -6,11 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.probes.layout import CLOCK_BITS
-from neutrino_lab.probes.schema import MapSchema
+from neutrino_lab.probes.schema import MapSchema, Unit
+from neutrino_lab.trace import native
 from neutrino_lab.trace.batch import Warps
-from neutrino_lab.trace.streams import Heads
+from neutrino_lab.trace.streams import Cells, Heads
 
-_PIECE = 1 << 13
+#: The arrays of `Warps`.
+WARP_UNITS = {
+    "sm": Unit.NONE,
+    "start_clock": Unit.CLOCK,
+    "start_time": Unit.TIME,
+    "event_count": Unit.NONE,
+    "dropped": Unit.NONE,
+}
 
 
 class Origins(NamedTuple):
@@ -20,26 +28,34 @@ class Origins(NamedTuple):
     time: int
 
 
-def origins_of(heads: Heads) -> Origins:
-    first = _clocks(heads.stamp[:1])
-    # In pieces, the intermediate arrays stay in the processor's cache.
-    pieces = (heads.stamp[at : at + _PIECE] for at in range(0, len(heads.stamp), _PIECE))
-    earliest = min(clock_difference(_clocks(stamps), first).min() for stamps in pieces)
-    return Origins(int(first[0] + earliest), int(heads.time.min()))
+#: Counted from these, a clock's readings stay as they were.
+RAW = Origins(0, 0)
+
+
+def origins_of(cells: Cells, spacing: int = 1) -> Origins:
+    """From headers that lie `spacing` cells apart."""
+    native.call("earliest_start", cells, earliest := np.empty(2, np.int64), spacing)
+    return Origins(*earliest.tolist())
 
 
 def warps_of(heads: Heads, schema: MapSchema, blocks: int, origins: Origins) -> Warps:
     sm, clock, time, events, dropped = (
-        values.reshape(blocks, -1)
-        for values in (
-            heads.stamp & 0xFFFF,
-            clock_difference(_clocks(heads.stamp), origins.clock),
-            heads.time - origins.time,
-            heads.event_count.clip(max=1) if has_one_event(schema) else heads.event_count,
-            heads.dropped,
-        )
+        warp_column(name, heads, schema, origins).reshape(blocks, -1) for name in WARP_UNITS
     )
     return Warps(sm, clock, time, events, dropped, *origins)
+
+
+def warp_column(name: str, heads: Heads, schema: MapSchema, origins: Origins) -> NDArray[np.int64]:
+    match name:
+        case "sm":
+            return heads.stamp & 0xFFFF
+        case "start_clock":
+            return clock_difference(_clocks(heads.stamp), origins.clock)
+        case "start_time":
+            return heads.time - origins.time
+        case "event_count":
+            return heads.event_count.clip(max=1) if has_one_event(schema) else heads.event_count
+    return heads.dropped
 
 
 def has_one_event(schema: MapSchema) -> bool:

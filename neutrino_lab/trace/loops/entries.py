@@ -6,14 +6,14 @@ import numba
 import numpy as np
 from numba import carray, types
 
-from neutrino_lab.trace.loops import decoding, merging
+from neutrino_lab.trace.loops import decoding, headers, merging
 from neutrino_lab.trace.loops.common import OPTIONS, inlined
 
 
 def compile_entry(name: str) -> Any:
     numbers = types.CPointer(types.int64)
     signature = types.int64(types.CPointer(types.voidptr), numbers, numbers)
-    loops = _find_chunks, _order_chunks, _compact, _close_gaps, _decode
+    loops = _find_chunks, _order_chunks, _compact, _close_gaps, _earliest_start, _decode
     entries = {each.__name__: each for each in loops}
     return numba.cfunc(signature, **OPTIONS)(entries[f"_{name}"])
 
@@ -64,6 +64,10 @@ def _compact(arrays: Any, shapes: Any, numbers: Any) -> int:
         numbers[5],
         numbers[6],
     )
+
+
+def _earliest_start(arrays: Any, shapes: Any, numbers: Any) -> int:
+    return headers.earliest_start(_cells(arrays, shapes, 0), _row(arrays, shapes, 1), numbers[0])
 
 
 def _decode(arrays: Any, shapes: Any, numbers: Any) -> int:

@@ -90,6 +90,37 @@ def _event_count(cells: Cells, at: int, forms: Integers, warp_size: int) -> int:
 
 
 @inlined
+def _step(cells: Cells, at: int, end: int, forms: Integers, warp_size: int) -> tuple[int, int]:
+    """What `_end_with_notes` gives, and the record's events."""
+    tag = np.uint64(word_at(cells, at, 0) & 0xFFFF)
+    if tag < np.uint64(len(forms)) and forms[tag, column.PLAIN_EVENTS]:
+        last = at + forms[tag, column.CELLS]
+        return last if last <= end else -1, forms[tag, column.PLAIN_EVENTS]
+    last = _end_with_notes(cells, at, end, forms, warp_size)
+    return last, _event_count(cells, at, forms, warp_size) if last >= 0 else 0
+
+
+@inlined
+def _count_slab(
+    cells: Cells, header: int, slab_cells: int, forms: Integers, warp_size: int
+) -> tuple[int, int]:
+    """Its cells, which are negative if it is unsound, and its events."""
+    at, end, events = header + 1, header + slab_cells, 0
+    while 0 <= at < end and word_at(cells, at, 0):
+        at, own = _step(cells, at, end, forms, warp_size)
+        events += own
+    return at - header, events
+
+
+@inlined
+def _keep(counts: Integers, warp: int, found: tuple[int, int, int], is_even: int) -> bool:
+    if is_even:
+        return found == (counts[0, 0], counts[1, 0], counts[2, 0])
+    counts[0, warp], counts[1, warp], counts[2, warp] = found
+    return True
+
+
+@inlined
 def compact(
     cells: Cells,
     chunks: Integers,
@@ -104,17 +135,27 @@ def compact(
     cap: int,
     is_even: int,
 ) -> int:
-    """Merge the streams of each of some warps by their stamps, and return the cells they take.
+    """Merge the streams of each of some warps by their stamps, and return the warp it ended at.
 
     `chunks` is sorted by warp and lane. With an empty `out`, it only fills `counts` with each
-    warp's cells, its events and the events past `cap`. If `is_even`, one column stands for every
-    warp, and is checked instead.
+    warp's cells, its events and the events past `cap`. If `is_even`, one column
+    stands for every warp, and it ends at the first that differs.
     """
     at, end, next_chunk, lanes = lane_scratch(), lane_scratch(), lane_scratch(), lane_scratch()
     written, first_chunk, lanes[0] = 0, 0, 0
     for warp in range(first_warp, last_warp):
         index, warp_start = 0 if is_even else warp, written
         header = slab_start + warp * slab_cells
+        if first_chunk == len(chunks) or chunks[first_chunk, 0] != warp:
+            if len(out) and not counts[2, index]:
+                _copy(cells, header, header + counts[0, index], out, written)
+                written += counts[0, index]
+                continue
+            used, events = _count_slab(cells, header, slab_cells, forms, warp_size)
+            if used > 0 and not 0 <= cap < events:
+                if not _keep(counts, index, (used, events, 0), is_even):
+                    return warp
+                continue
         at[0], end[0], next_chunk[0], streams = header + 1, header + slab_cells, first_chunk, 1
         while first_chunk < len(chunks) and chunks[first_chunk, 0] == warp:
             if chunks[first_chunk, 1] != lanes[streams - 1]:
@@ -122,10 +163,6 @@ def compact(
                 at[streams] = end[streams] = 0
                 streams += 1
             first_chunk += 1
-        if len(out) and next_chunk[0] == first_chunk and not counts[2, index]:
-            _copy(cells, header, header + counts[0, index], out, written)
-            written += counts[0, index]
-            continue
         _copy(cells, header, header + 1, out, written)
         written += 1
 
@@ -159,10 +196,9 @@ def compact(
                 tag = word_at(cells, first, 0)
                 if not tag:
                     break
-                last = _end_with_notes(cells, first, limit, forms, warp_size)
+                last, own = _step(cells, first, limit, forms, warp_size)
                 if last < 0:
                     return column.OVERWRITTEN
-                own = _event_count(cells, first, forms, warp_size)
                 if own and events == cap:
                     excess += own
                 else:
@@ -179,8 +215,6 @@ def compact(
                     break
             at[chosen] = first
         found = written - warp_start, events, excess
-        if is_even and found != (counts[0, 0], counts[1, 0], counts[2, 0]):
-            return column.UNEVEN
-        if not is_even:
-            counts[0, warp], counts[1, warp], counts[2, warp] = found
-    return written
+        if not len(out) and not _keep(counts, index, found, is_even):
+            return warp
+    return last_warp
