@@ -43,7 +43,7 @@ def test_the_argument_follows_the_hidden_ones(arch):
     probed = CodeObject(lab.instrument(clang_assembly(arch), "dmat", "gather").binary, "gather")
     *_, hidden, added = probed.metadata[".args"]
     assert hidden[".value_kind"].startswith("hidden_")
-    assert (added[".offset"], added[".size"]) == (str(32 + 256), str(24 + 24 + 8))
+    assert (added[".offset"], added[".size"]) == (str(32 + 256), str(24 + 32 + 8))
 
 
 def test_words_that_yaml_could_take_for_booleans_stay_names():

@@ -161,5 +161,5 @@ def test_a_slab_fits_the_vector_path_and_not_the_scalar_one(monkeypatch):
     }"""
     built, _, _ = spliced(monkeypatch, cubin(90, source), "dmat")
     assert len(built.sites) == 10
-    # A header, three cells for each of two accesses, and one to end at a sector.
-    assert built.layouts[0].slab_cells == 8
+    # A header, and a cell for each of two accesses.
+    assert built.layouts[0].slab_cells == 3

@@ -155,5 +155,5 @@ def test_each_pattern_takes_the_documented_room(backend, straddling):
 
     even, tile, irregular = LANES * 4, LANES % 8 + LANES // 8 * 100, LANES**2
     sizes = [size(each) for each in (even, tile, irregular, irregular - 500)]
-    # Each step also reads its place, whose pattern was noted before the loop.
-    assert sizes == [16 + each for each in (32, 48, 160, 288)]
+    # Each step also reads its place, whose stride is foreseen.
+    assert sizes == [16 + each for each in (48, 48, 160, 288)]

@@ -210,7 +210,7 @@ def test_a_load_between_product_and_sum_keeps_their_fusion(disassemble, probe, o
 
 def test_dmats_fragment_assembles_alone(disassemble):
     probe, selector = lab.load_probe("dmat"), Selector()
-    lowering = Lowering(probe, WARP_SIZE, probe.hooks, Builder())
+    lowering = Lowering(probe, WARP_SIZE, probe.hooks, probe.hooks, Builder())
     inputs = {
         each: ir.Reg(f"input_{each.name}", each.type)
         for each in (ir.ADDRESS, ir.BYTES, ir.KIND, ir.SITE)

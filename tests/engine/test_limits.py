@@ -53,7 +53,7 @@ def test_a_budget_drops_records_and_counts_them(backend):
     launch = probed(lab.Kernel(STORES, backend=backend)[8, 64], values, 500, max_bytes="50kB")
     kept = launch.warps("dmat").event_count.sum()
     assert kept + launch.dropped == 8 * 2 * 500
-    assert 25_000 < 16 * kept < 50_000
+    assert 25_000 < launch.maps["dmat"].streams.cells.nbytes < 50_000
     assert (values == np.arange(500).repeat(64)).all()
 
 

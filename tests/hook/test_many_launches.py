@@ -60,7 +60,7 @@ def test_small_launches_leave_the_device_in_one_transfer(gpu, held, monkeypatch)
 
 def test_launches_whose_maps_have_a_cap_do_not_wait_for_each_other(gpu, held):
     (loop,), values = load(LOOP, "loop"), zeros(64)
-    with lab.profile("gmem_bytes", max_bytes="1MB") as trace:
+    with lab.profile("gmem_bytes", max_bytes="2MB") as trace:
         launch(loop, 1, 32, values, 1, stream=7)
         held.add(7)
         for more in (20, 30, 40):
@@ -230,8 +230,8 @@ def test_large_records_arrive_after_the_main_thread_has_ended(gpu, monkeypatch):
         raise RuntimeError("cannot schedule new futures after interpreter shutdown")
 
     monkeypatch.setattr(ThreadPoolExecutor, "submit", refuse)
-    (increment,), values = load(INCREMENT, "increment"), zeros(1 << 20)
+    (increment,), values = load(INCREMENT, "increment"), zeros(3 << 19)
     with lab.profile("dmat") as trace:
-        launch(increment, 1 << 12, 256, values)
+        launch(increment, 3 << 11, 256, values)
     assert trace[0].host_bytes > 2 << 20
-    assert events(trace) == [1 << 16]
+    assert events(trace) == [3 << 15]

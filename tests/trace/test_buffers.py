@@ -60,19 +60,19 @@ def padded(content, cells):
     return content + [0] * (4 * cells - len(content))
 
 
-def chunk(warp, lane, content, cells=16):
-    return padded([cells, warp, lane, 0, *content], cells)
+def chunk(warp, lane, content, cells=16, clock=0):
+    return padded([cells | clock >> 32 << 16, clock & 0xFFFFFFFF, warp, lane, *content], cells)
 
 
-def launch_from(lanes, slabs, slab_cells, heap=(), cap=None):
+def launch_from(lanes, slabs, slab_cells, heap=(), cap=None, shards=1):
     layout = MapLayout(
         MapSchema("m", "warp", cap, FIELDS), lanes, FORMS, slab_cells, True, bool(cap)
     )
     content = [
         word for sm, slab in enumerate(slabs) for word in padded([sm, 0, 0, 0, *slab], slab_cells)
     ]
-    cells = np.array([0] * 8 + content + list(heap), np.uint32).reshape(-1, 4)
-    plan = BufferPlan(len(slabs), (slab_cells,), (0,), len(heap) // 4)
+    cells = np.array([0] * 32 * shards + content + list(heap), np.uint32).reshape(-1, 4)
+    plan = BufferPlan(len(slabs), (slab_cells,), (0,), len(heap) // 4, shards)
     return launch_of(read_map(layout, len(slabs), plan, 0, cells, None)), cells
 
 
@@ -115,6 +115,18 @@ def test_lanes_that_diverged_are_merged_by_their_stamps(lanes):
     assert (capped.dropped, capped.records("m").clock.tolist()) == (3, [9, 9, 1, 2])
 
 
+@pytest.mark.parametrize("start", [0, (1 << 32) - 2, (1 << 48) - 2])
+def test_chunks_from_several_shards_follow_their_stamps(lanes, start):
+    def taken(number):
+        return chunk(0, 0, event(number, 100 * number), clock=(start + number) % (1 << 48))
+
+    pages = [taken(2) + taken(4), [0] * 64 + taken(1) + taken(3)]
+    heap = [word for page in pages for word in padded(page, 4096 + 256)]
+    records = launch_from(lanes, [event(0, 0)], 3, heap, shards=2)[0].records("m")
+    assert records.clock.tolist() == np.repeat(range(5), lanes).tolist()
+    assert (records.addr == BASE + 100 * records.clock + 4 * records.lane).all()
+
+
 def test_a_cap_within_slabs():
     launch, _ = launch_from(32, [event(1, 0) + event(2, 0)] * 4, 5, cap=1)
     assert (launch.dropped, launch.records("m", fields="clock").clock.tolist()) == (4, [1] * 4)
@@ -132,8 +144,8 @@ def test_a_ring(lanes):
     # Lane `i` saved `i` and then `100 + i`, and the last lane also 7, over its first.
     first = [*[1] * (lanes - 1), 3, *[0] * lanes, *range(lanes - 1), 7]
     second = [*[2] * lanes, *[0] * lanes, *range(100, 100 + lanes)]
-    cells = np.array([0] * 12 + first + second, np.uint32).reshape(-1, 4)
-    layout = MapLayout(schema, lanes, (), len(cells) - 2, False, True)
+    cells = np.array([0] * 36 + first + second, np.uint32).reshape(-1, 4)
+    layout = MapLayout(schema, lanes, (), len(cells) - 8, False, True)
     plan = BufferPlan(1, (layout.slab_cells,), (0,), 0)
     launch = launch_of(read_map(layout, 1, plan, 0, cells, np.zeros(1, np.int64)))
     values = launch["m"].x.values[0, 0].T.tolist()
