@@ -13,7 +13,7 @@ import pandas as pd
 import neutrino_lab as lab
 
 PROBES, ROUTES = ("dmat", "block_sched", "gmem_bytes", "tensorop_count"), ("ptx", "sass")
-REPEATS, MAX_BYTES = 7, "6GB"
+REPEATS, MAX_BYTES = 7, "4GB"
 Workloads = Callable[[], dict[str, Callable[[], object]]]
 
 
@@ -21,7 +21,7 @@ def measure(
     workloads: Workloads, probes: Sequence[str] = PROBES, routes: Sequence[str] = ROUTES
 ) -> pd.DataFrame:
     """A row for each kernel, probe and route. Several processes instrument them beforehand."""
-    shares = min(8, len(os.sched_getaffinity(0)))
+    shares = min(12, len(os.sched_getaffinity(0)))
     with ProcessPoolExecutor(shares, multiprocessing.get_context("spawn")) as pool:
         jobs = [
             pool.submit(_describe, workloads, probes, routes, slice(share, None, shares))

@@ -116,7 +116,7 @@ KERNEL(parity, 2) {
 KERNEL(walk, 32) {
     THREAD;
     int at = i, steps = 0;
-    for (; x[at] < 0.8f; steps++) at = index[at];
+    for (; x[at] < 0.8f && steps < 32; steps++) at = index[at];
     y[i] = steps;
 }
 

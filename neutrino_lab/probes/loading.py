@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from neutrino_lab.errors import ProbeError
@@ -24,8 +24,9 @@ _COMPANIONS = {"overview": ("block_sched",)}
 _defined: dict[str, Probe] = {}
 
 
-def builtin_names() -> list[str]:
-    return sorted(path.stem for path in _BUILTIN.glob("*.py"))
+@cache
+def builtin_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in _BUILTIN.glob("*.py")))
 
 
 def is_builtin(name: str) -> bool:
@@ -61,9 +62,14 @@ def load_probe(probe: ProbeLike | Sequence[ProbeLike]) -> Probe:
         if probe in _defined:
             return _defined[probe]
         if (name := _ALIASES.get(probe, probe)) in builtin_names():
-            names = (name, *_COMPANIONS.get(name, ()))
-            return _combine([_compile(_read(_BUILTIN / f"{each}.py")) for each in names])
+            return _builtin(name)
     return _compile(_read(Path(probe).expanduser()))
+
+
+@cache
+def _builtin(name: str) -> Probe:
+    names = (name, *_COMPANIONS.get(name, ()))
+    return _combine([_compile(_read(_BUILTIN / f"{each}.py")) for each in names])
 
 
 def define_probe(name: str, text: str, filename: str, first_line: int = 1) -> Probe:

@@ -19,9 +19,9 @@ from neutrino_lab.probes.ir import Save
 from neutrino_lab.probes.tracepoints import KERNEL
 
 MOST_REGISTERS = 255
-#: Spilling this little costs less than losing resident blocks. Up to `FEW_REGISTERS`, few blocks
-#: are lost at a time, and a spill is likely to lie in the usual path.
-_TOLERABLE_SPILL_BYTES, _SMALL_SPILL_BYTES = 32, 8
+#: Spilling this little costs less than losing resident blocks.
+_TOLERABLE_SPILL_BYTES = 32
+#: Up to this many registers, few blocks are lost at a time, and no spill is worth it.
 FEW_REGISTERS, REGISTER_UNIT = 64, 8
 #: The assembler takes whatever it is allowed, though a probe that only counts needs little.
 _LIGHT_PROBE_REGISTERS = 2
@@ -127,7 +127,7 @@ class Build(ExitStack):
         resident, most = target.resident_registers, target.most_registers(polls=rewritten.polls)
         steps = range(resident, min(most, FEW_REGISTERS + 1), REGISTER_UNIT)
         limits = {most: 0, resident: _TOLERABLE_SPILL_BYTES}
-        limits |= dict.fromkeys(steps, _SMALL_SPILL_BYTES)
+        limits |= dict.fromkeys(steps, 0)
         frugal = self.original.registers(kernel.name) + _LIGHT_PROBE_REGISTERS
         if _is_light(self._probe) and _FEWEST_REGISTERS <= frugal < resident:
             limits[frugal] = 0

@@ -23,8 +23,9 @@ OPERATIONS: dict[str, Callable[..., Samples]] = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal},
     "mad": lambda first, second, third: first * second + third,
-    "div": lambda first, second: first // (second + (second == 0)),
-    "rem": lambda first, second: first % (second + (second == 0)),
+    # The made-up indices are small, and real ones are many times their divisor.
+    "div": lambda first, second: first // (second + (second == 0)) + 1 + _LAUNCHES,
+    "rem": lambda first, second: first % (second + (second == 0)) + 32 * (1 + _LAUNCHES),
     "selp": lambda first, second, condition: second + (condition & 1) * (first - second),
     "bfe": lambda value, start, count: value >> start & (1 << count) - 1,
 }

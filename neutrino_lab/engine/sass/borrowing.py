@@ -1,21 +1,25 @@
 """Find registers for the code at each site: dead ones, more of them, or ones that it puts aside."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from neutrino_lab.engine.ptx.building import FEW_REGISTERS, REGISTER_UNIT
 from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.liveness import union
 from neutrino_lab.engine.sass.reading import EARLIER
 from neutrino_lab.engine.sass.templates import Template
 from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, bit, members
 
-#: The hardware keeps this many of a kernel's registers for itself, and gives them out in units.
-RESERVED_REGISTERS, _UNIT = 2, 8
-#: Fewer resident warps slow every site. Spilling is better, if no more than this share need it.
-_SPILLING_SHARE = 0.4
+#: The hardware keeps this many of a kernel's registers for itself.
+RESERVED_REGISTERS = 2
 _LOOP_WEIGHT = 8
+#: What a spilled register costs in instructions, in the usual part of a piece and in its rare part.
+_SPILL_STEPS, _RARE_SPILL_STEPS = 12, 0.5
+#: Holding back an instruction until its piece has run costs this many.
+_LATE_STEPS = 8
 _CONDITION, _REGISTER = re.compile(r"!?P\d"), re.compile(r"R(\d+)")
 #: Stands for the register that keeps the predicates, among those of a template.
 _SAVED = 256
@@ -39,6 +43,12 @@ class Trampoline:
     def pieces(self) -> list[Piece]:
         return [each for each in (self.before, self.after) if each]
 
+    @cached_property
+    def inputs(self) -> int:
+        """The kernel's registers that it reads. Those of a burst include later instructions'."""
+        names = (name for each in self.pieces for name in each.ports.values())
+        return _set_of(int(found[1]) for found in map(_REGISTER.fullmatch, names) if found)
+
     def carried(self, *, saves_predicates: bool) -> list[str]:
         """The inputs that would be gone by the time that a piece reads them."""
         ports = dict.fromkeys(name for each in self.pieces for name in each.ports.values())
@@ -54,8 +64,8 @@ class Loan:
     """`numbers` has, for each piece, the register that stands for each of its own.
 
     Where too few `predicates` are dead, the kernel's are kept in the register `saved`. If it
-    `is_early`, the instruction runs before the piece records. It then saves predicates and spills
-    only in its rare part.
+    `is_early`, the instruction runs before the piece records, and predicates are saved only in its
+    rare part. If it `spills_rarely`, so are registers.
     """
 
     numbers: tuple[dict[int, int], ...]
@@ -65,6 +75,7 @@ class Loan:
     saved: int | None = None
     spilled: int = 0
     is_early: bool = False
+    spills_rarely: bool = False
 
 
 class Lender:
@@ -75,22 +86,22 @@ class Lender:
 
     def choose_count(self, fewest: int, resident: int, most: int) -> int:
         """The kernel's new count of registers. Up to `resident` cost nothing."""
-        weights = {n: _LOOP_WEIGHT if each.repeats else 1 for n, each in self._trampolines.items()}
-        count = -(-fewest // _UNIT) * _UNIT
-        while count < most:
-            loans, is_free = {n: self.lend(n, count) for n in weights}, count < resident
-            short = [n for n, loan in loans.items() if not _suffices(loan, strictly=is_free)]
-            allowed = 0 if is_free else _SPILLING_SHARE * sum(weights.values())
-            if all(loans.values()) and sum(weights[n] for n in short) <= allowed:
+        first = min(most, -(-fewest // REGISTER_UNIT) * REGISTER_UNIT)
+        costs: dict[int, float] = {}
+        for count in (*range(first, most, REGISTER_UNIT), most):
+            loans = {n: self.lend(n, count) for n in self._trampolines}
+            steps = sum(_steps(self._trampolines[n], loan) for n, loan in loans.items())
+            costs[count] = steps * _crowding(count, resident)
+            if all(loan and not loan.spilled for loan in loans.values()):
                 break
-            count += _UNIT
-        return min(count, most)
+        return min(costs, key=costs.__getitem__)
 
     def lend(self, index: int, count: int) -> Loan | None:
         """The first way that works, from the quickest. A register that is busy takes a wait."""
         trampoline, hazards = self._trampolines[index], self._hazards
         allowed, idle = self.allowed(count), ~hazards.busy(index)
         across, spillable = hazards.free(index, across=True), hazards.spillable(index) & allowed
+        spillable &= ~trampoline.inputs
         early = partial(_early_loan, trampoline.pieces[0], hazards.unchanged(index))
         across, free = across & allowed, self._free(index) & allowed
         return (
@@ -100,6 +111,8 @@ class Lender:
             or early(across, spillable)
             or _late_loan(trampoline, free & idle, 0)
             or _late_loan(trampoline, free, 0)
+            or _late_loan(trampoline, free, spillable & idle, rarely=True)
+            or _late_loan(trampoline, free, spillable, rarely=True)
             or _late_loan(trampoline, free, spillable & idle)
             or _late_loan(trampoline, free, spillable)
         )
@@ -111,9 +124,20 @@ class Lender:
         return self._hazards.free(index, across=bool(self._trampolines[index].after))
 
 
-def _suffices(loan: Loan | None, *, strictly: bool) -> bool:
-    """Whether it does without spilling, or at least its usual part does."""
-    return loan is not None and (not loan.spilled or (loan.is_early and not strictly))
+def _steps(trampoline: Trampoline, loan: Loan | None) -> float:
+    """About how many instructions a site's usual path takes, weighted by how often it runs."""
+    if loan is None:
+        return math.inf
+    spill = _RARE_SPILL_STEPS if loan.spills_rarely else _SPILL_STEPS
+    steps = sum(each.template.rare for each in trampoline.pieces) + spill * loan.spilled.bit_count()
+    return (steps + _LATE_STEPS * (not loan.is_early)) * (_LOOP_WEIGHT if trampoline.repeats else 1)
+
+
+def _crowding(count: int, resident: int) -> float:
+    """How much fewer resident warps slow a kernel. One with many registers can lose half."""
+    if count <= resident:
+        return 1
+    return math.sqrt(max(count / resident, 1 if resident < FEW_REGISTERS else 2))
 
 
 def count_of(registers: int) -> int:
@@ -136,18 +160,23 @@ def _early_loan(piece: Piece, unchanged: int, free: int, spillable: int) -> Loan
     if (template.usual & PREDICATES).bit_count() > len(dead):
         return None
     shared = _shared(piece, unchanged)
-    groups = [each for each in template.groups if each[1] not in shared]
-    groups.sort(key=lambda group: not template.usual >> group[1] & (1 << group[0]) - 1)
+    groups = _usual_first(
+        [each for each in template.groups if each[1] not in shared], template.usual
+    )
     groups += [(1, _SAVED)] * (len(order) > len(dead))
     if (numbers := _place(groups, free, spillable, template.usual & GENERAL)) is None:
         return None
     registers, saved = _set_of(numbers.values()), numbers.pop(_SAVED, None)
     predicates = dict(zip(order, [*dead, *sorted({*range(7)} - {*dead})], strict=False))
     borrowed = registers | _set_of(dead[: len(order)]) << FILES["P"]
-    return Loan((numbers | shared,), predicates, borrowed, {}, saved, registers & ~free, True)
+    return Loan((numbers | shared,), predicates, borrowed, {}, saved, registers & ~free, True, True)
 
 
-def _late_loan(trampoline: Trampoline, free: int, spillable: int) -> Loan | None:
+def _late_loan(
+    trampoline: Trampoline, free: int, spillable: int, *, rarely: bool = False
+) -> Loan | None:
+    if rarely and trampoline.after:
+        return None
     templates = [each.template for each in trampoline.pieces]
     own = sorted({number for each in templates for number in each.predicates})
     dead = list(members((free & PREDICATES) >> FILES["P"]))[: len(own)]
@@ -162,7 +191,9 @@ def _late_loan(trampoline: Trampoline, free: int, spillable: int) -> Loan | None
         others, shared = ~_set_of(kept), {} if trampoline.after else _shared(piece, GENERAL)
         groups = [each for each in piece.template.groups if each[1] not in shared]
         groups += [] if numbers else singles
-        if (placed := _place(groups, free & others, spillable & others)) is None:
+        usual = (piece.template.usual & GENERAL | _set_of(key for _, key in singles)) * rarely
+        groups = _usual_first(groups, usual)
+        if (placed := _place(groups, free & others, spillable & others, usual)) is None:
             return None
         registers |= _set_of(placed.values())
         kept = kept or [placed.pop(key) for _, key in singles]
@@ -174,6 +205,7 @@ def _late_loan(trampoline: Trampoline, free: int, spillable: int) -> Loan | None
         dict(zip(carried, kept, strict=False)),
         kept[-1] if saves else None,
         registers & ~free,
+        spills_rarely=rarely,
     )
 
 
@@ -181,6 +213,10 @@ def _shared(piece: Piece, unchanged: int) -> dict[int, int]:
     """The registers that would only hold a copy of one of the kernel's, and so can be that one."""
     sources = ((own, _REGISTER.fullmatch(piece.ports[port])) for port, own in piece.template.copies)
     return {own: int(name[1]) for own, name in sources if name and unchanged >> int(name[1]) & 1}
+
+
+def _usual_first(groups: list[tuple[int, int]], usual: int) -> list[tuple[int, int]]:
+    return sorted(groups, key=lambda group: not usual >> group[1] & (1 << group[0]) - 1)
 
 
 def _same(numbers: Iterable[int]) -> dict[int, int]:

@@ -19,6 +19,7 @@ from neutrino_lab.engine.sass.disassembly import (
     to_bytes,
 )
 from neutrino_lab.engine.sass.fragments import Fragments
+from neutrino_lab.engine.sass.grouping import bases_within
 from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.meeting import can_meet_at_exit
 from neutrino_lab.engine.sass.planning import Pieces, make_plan
@@ -81,10 +82,11 @@ def splice(cubin: Cubin, kernel: str, probe: Probe, target: Target, sources: Sou
         skeleton,
         plans,
         probe,
+        hazards,
         geometry=target.geometry,
         warp_registers=uniform.spare,
         meets_at_exit=meets,
-        has_bursts=own < most and not trades and (own < resident or own <= FEW_REGISTERS),
+        most_bases=0 if trades else bases_within(min(most, max(resident, FEW_REGISTERS)) - own),
     )
     nbytes = fragments.lowering.argument_bytes
     start, offset = elf_editing.argument_place(cubin, kernel, nbytes)

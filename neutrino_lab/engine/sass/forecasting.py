@@ -163,6 +163,7 @@ _RESULTS: dict[str, Callable[..., Samples]] = {
     "LEA.HI": lambda a, b, c, count, *_: (_joined(a, c) >> 32 - count) + b,
     "LEA.HI.SX32": lambda a, b, count, *_: (a >> 32 - count) + b,
     "LOP3": _logic,
+    "SGXT": lambda a, bits, *_: a & (1 << bits) - 1,
     "SEL": lambda a, b, p, *_: np.where(p, a, b),
     "SHF.L": lambda a, count, *_: a << count,
     "SHF.R": lambda a, count, c, *_: _joined(a, c) >> count,

@@ -13,6 +13,7 @@ from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.sass.forecasting import Forecasts
 from neutrino_lab.engine.sass.grouping import groups
+from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.lifting import Skeleton, Sum
 from neutrino_lab.engine.sass.reading import EARLIER, RegisterReader
 from neutrino_lab.engine.sass.rendering import INSTRUCTION
@@ -54,16 +55,17 @@ class Fragments:
         skeleton: Skeleton,
         plans: Sequence[FunctionPlan],
         probe: Probe,
+        hazards: Hazards,
         *,
         geometry: Geometry,
         warp_registers: int,
         meets_at_exit: bool,
-        has_bursts: bool,
+        most_bases: int,
     ) -> None:
-        """If the warp `meets_at_exit`, it leaves whole. To have bursts takes a register."""
+        """If the warp `meets_at_exit`, it leaves whole. `most_bases` is for `groups`."""
         self._forecasts = cache(lambda: Forecasts(skeleton.lines, geometry.row_lanes))
         self._partial: dict[FunctionPlan, set[Instruction]] = {}
-        self._has_bursts, whole_warps = has_bursts, geometry.whole_warps
+        self._hazards, self._most_bases = hazards, most_bases
         divergent = [h for h in probe.hooks if not (meets_at_exit and h.positions == (KERNEL,))]
         self._skeleton, self._emit = skeleton, Builder(can_match=True)
         self.lowering = Lowering(
@@ -72,7 +74,7 @@ class Fragments:
             {hook for plan in plans for hook in plan.hooks},
             divergent,
             self._emit,
-            whole_warps=whole_warps,
+            whole_warps=geometry.whole_warps,
             is_apart=True,
             warp_registers=warp_registers,
         )
@@ -104,7 +106,7 @@ class Fragments:
         self.state = State.of(self.lowering, self.entry, [self.exit, *around])
 
     def _add_before(self, plan: FunctionPlan) -> None:
-        for group in groups(plan, self._skeleton, self.lowering, has_bursts=self._has_bursts):
+        for group in groups(plan, self._skeleton, self.lowering, self._hazards, self._most_bases):
             if group.kind == "burst":
                 self._add_burst(plan, group.sites)
                 continue

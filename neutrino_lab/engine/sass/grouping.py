@@ -10,6 +10,7 @@ from typing import Literal
 from neutrino_lab.engine.ptx.planning import FunctionPlan
 from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.ptx.uniformity import WAITS
+from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.lifting import Condition, Skeleton, Sum
 from neutrino_lab.engine.sass.liveness import union
 from neutrino_lab.engine.sass.usage import REGISTER, bit
@@ -22,6 +23,7 @@ _FIXED_INPUTS = {ir.SITE, ir.KIND, ir.BYTES, ir.ROWS, ir.PITCH, ir.FLOPS}
 #: All else that a hook can do depends on where, or when, it runs.
 _COUNTING = {"mov", "cast", "add", "sub", "mul"}
 _MOST_SITES, _MOST_BASES, _MOST_GUARDS = 32, 4, 4
+_BASE_REGISTERS = 8
 
 
 @dataclass
@@ -32,14 +34,20 @@ class Group:
     sites: list[Site]
 
 
+def bases_within(registers: int) -> int:
+    """How many bases a burst can test at once, if a kernel can have this many more registers."""
+    return min(_MOST_BASES, max(registers > 0, registers // _BASE_REGISTERS))
+
+
 def groups(
-    plan: FunctionPlan, skeleton: Skeleton, lowering: Lowering, *, has_bursts: bool
+    plan: FunctionPlan, skeleton: Skeleton, lowering: Lowering, hazards: Hazards, most_bases: int
 ) -> Iterator[Group]:
+    """The addresses of a burst are each a constant from one of at most `most_bases` others."""
     group = None
     for site in plan.sites:
         kind = _kind(site, lowering)
-        can_grow = kind == "count" or (kind == "burst" and has_bursts)
-        if group and can_grow and group.kind == kind and _can_join(group, site, plan, skeleton):
+        is_alike = group and group.kind == kind != "other"
+        if group and is_alike and _can_join(group, site, plan, skeleton, hazards, most_bases):
             group.sites.append(site)
             continue
         if group:
@@ -83,7 +91,14 @@ def _only_saves(hook: Hook) -> bool:
     )
 
 
-def _can_join(group: Group, site: Site, plan: FunctionPlan, skeleton: Skeleton) -> bool:
+def _can_join(
+    group: Group,
+    site: Site,
+    plan: FunctionPlan,
+    skeleton: Skeleton,
+    hazards: Hazards,
+    most_bases: int,
+) -> bool:
     first, sites = group.sites[0].first, [*group.sites, site]
     block = plan.flow.graph.blocks[plan.flow.block_of[first]]
     if plan.flow.block_of[site.first] != block.index or len(sites) > _MOST_SITES:
@@ -95,7 +110,8 @@ def _can_join(group: Group, site: Site, plan: FunctionPlan, skeleton: Skeleton) 
         each.opcode in WAITS for each in block.instructions if first.line <= each.line <= end
     ):
         return False
-    if _inputs(site, skeleton, group.kind) & union(line.usage.writes for line in between):
+    unready = hazards.unfinished(start) | union(line.usage.writes for line in between)
+    if _inputs(site, skeleton, group.kind) & unready:
         return False
     if group.kind == "count":
         return True
@@ -111,7 +127,7 @@ def _can_join(group: Group, site: Site, plan: FunctionPlan, skeleton: Skeleton) 
             for each, access in zip(sites, accesses, strict=True)
         )
         and not any(each.is_generic or _has_own_size(each.size, skeleton) for each in accesses)
-        and len({each.terms for each in sums if isinstance(each, Sum)}) <= _MOST_BASES
+        and len({each.terms for each in sums if isinstance(each, Sum)}) <= most_bases
         and len(guards) <= _MOST_GUARDS
     )
 

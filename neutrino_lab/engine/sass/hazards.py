@@ -18,11 +18,12 @@ from neutrino_lab.engine.sass.encoding import (
     WAITS,
     WRITE_BARRIER,
 )
-from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, STORES, bit
+from neutrino_lab.engine.sass.usage import FILES, GENERAL, PREDICATES, REGISTER, STORES, bit
 
 _SLOW = re.compile(r"LD$|LDG|LDL|ATOM$|ATOMG|TEX|TLD|SULD")
 #: These set a predicate late. If a later one of their queue has a barrier, they may have none.
 _SETS_PREDICATE_LATE = ("SHFL", "MATCH", "ATOM", "ATOMG", "SYNCS")
+_PAIR = re.compile(r"\b(R)(\d+)\.64")
 _IN_ORDER = ("LDS", "LDSM")
 #: These have no barrier. On any architecture, they are done after this many cycles.
 _PRODUCTS, _PRODUCT_CYCLES = ("HMMA", "IMMA"), 80
@@ -109,6 +110,10 @@ class Hazards:
         """Borrowing any of these takes a wait."""
         return liveness.union(self._rows_at(index, after=False))
 
+    def unfinished(self, index: int) -> int:
+        """The results of any file that may still be on their way when this instruction starts."""
+        return self._unused_results[index] & ~_awaited(self._lines[index])
+
     def borrow(self, index: int, registers: int) -> int:
         """Returns the barriers to wait for."""
         rows = self._rows_at(index, after=False)
@@ -137,6 +142,14 @@ class Hazards:
     @cached_property
     def _live(self) -> list[int]:
         return liveness.live_after(self._lines, self._edges, list(map(self._reads, self._lines)))
+
+    @cached_property
+    def _unused_results(self) -> list[int]:
+        results = [
+            line.usage.writes * (line.usage.is_late or WRITE_BARRIER.get(line.bits) != NO_BARRIER)
+            for line in self._lines
+        ]
+        return liveness.spread(self._edges, results, list(map(_awaited, self._lines)))
 
     @cached_property
     def _written(self) -> list[int]:
@@ -213,6 +226,13 @@ def _lacks_read_barrier(line: Line, bits: int) -> bool:
 def _overwritten(line: Line) -> int:
     """ptxas has made sure that nothing is in flight on what a quick instruction overwrites."""
     return 0 if line.guard or line.usage.is_late else (line.usage.sets & _BORROWABLE) * _EVERY_ROW
+
+
+def _awaited(line: Line) -> int:
+    """The registers that must be ready for it. Of a vector, only the first is certain."""
+    named = liveness.union(bit(*each) for each in REGISTER.findall(line.text))
+    addresses = liveness.union(bit(*each) << 1 for each in _PAIR.findall(line.text))
+    return line.usage.reads & (named | addresses) | line.usage.sets * (not line.usage.is_late)
 
 
 def _calls_out(line: Line) -> bool:

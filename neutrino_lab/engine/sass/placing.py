@@ -67,14 +67,15 @@ class Renaming:
 
 @dataclass(frozen=True)
 class Insertions:
-    """What adds the displaced `instruction` at its marker, and what comes `before_rare` part.
+    """What comes before and after a template's rare part.
 
-    The usual part then ends with a jump to `end`.
+    If something adds the displaced `instruction` at its marker, the usual part jumps to `end`.
     """
 
-    instruction: Callable[[], object]
     before_rare: Callable[[], None]
-    end: int
+    after_rare: Callable[[], None]
+    instruction: Callable[[], object] | None = None
+    end: int = 0
 
 
 class Listing:
@@ -167,14 +168,17 @@ class Listing:
             n for n, each in enumerate(steps) if each.target is not None or "EXIT" in each.text
         )
         first_jump = next(jumps, len(steps))
+        #: The jumps that skip the rare part, and whatever is inserted around it.
+        skips = []
         for index, step in enumerate(steps):
             if insertions and index == template.rare:
                 insertions.before_rare()
             start = self.end - index * INSTRUCTION_BYTES
             end = start + len(steps) * INSTRUCTION_BYTES
-            end = insertions.end if insertions and index < template.rare else end
+            if insertions and index < template.rare and _ends(step, len(steps)):
+                skips.append(len(self.code))
             bits, text = renaming.renamed(step)
-            if insertions and step.port == INSTRUCTION_PORT:
+            if insertions and insertions.instruction and step.port == INSTRUCTION_PORT:
                 insertions.instruction()
                 own = with_stall(self.code[-1], STALL.get(bits))
                 self.code[-1] = with_waits(own, WAITS.get(bits))
@@ -202,6 +206,14 @@ class Listing:
                 bits += shift << step.argument_bit
                 text = _shifted(text, shift)
             self.add(bits, text)
+        if insertions:
+            insertions.after_rare()
+            for index in skips:
+                self._aim(index, insertions.end or self.end)
+
+    def _aim(self, index: int, destination: int) -> None:
+        self.code[index] = self._aimed(self.code[index], index * INSTRUCTION_BYTES, destination)
+        self.texts[index] = _TARGET.sub(hex(destination), self.texts[index])
 
     def _absorbs(self, bits: int) -> bool:
         """Whether the last instruction can take over the stall of one that does nothing."""
@@ -232,6 +244,11 @@ class Listing:
         return encoding.with_distance(
             bits, self._arch.distance, destination - source - INSTRUCTION_BYTES
         )
+
+
+def _ends(step: Step, count: int) -> bool:
+    """Whether it leaves a template of this many steps."""
+    return "EXIT" in step.text or (step.target or 0) >= count
 
 
 def _shifted(text: str, shift: int) -> str:

@@ -141,22 +141,27 @@ class Splice:
             if loan.saved is not None:
                 listing.save_predicates(loan.saved, hazards.predicate_barriers(index, after=True))
 
-        back = (index + 1) * INSTRUCTION_BYTES
-        self._add(
-            piece, loan, 0, barrier, Insertions(partial(self._displace, index), make_room, back)
-        )
-        if loan.saved is not None:
-            listing.restore_predicates(loan.saved, 1 << barrier)
-        listing.reload(spilled, barrier)
+        def restore() -> None:
+            if loan.saved is not None:
+                listing.restore_predicates(loan.saved, 1 << barrier)
+            listing.reload(spilled, barrier)
+
+        instruction, back = partial(self._displace, index), (index + 1) * INSTRUCTION_BYTES
+        self._add(piece, loan, 0, barrier, Insertions(make_room, restore, instruction, back))
 
     def _late(self, index: int, trampoline: Trampoline, loan: Loan) -> None:
         listing, hazards = self.listing, self._hazards
         barrier, spilled = hazards.quiet_barrier(index, after=False), list(members(loan.spilled))
-        listing.spill(spilled, barrier, hazards.borrow(index, loan.spilled))
+        spill = partial(listing.spill, spilled, barrier, hazards.borrow(index, loan.spilled))
+        around_rare = None
+        if loan.spills_rarely:
+            around_rare, spilled = Insertions(spill, partial(listing.reload, spilled, barrier)), []
+        else:
+            spill()
         for name, register in loan.carry.items():
             listing.move(register, name.removeprefix(EARLIER))
         if trampoline.before:
-            self._probe(index, trampoline.before, loan, barrier, after=False)
+            self._probe(index, trampoline.before, loan, barrier, around_rare, after=False)
         if trampoline.after:
             result = self._displace(index, LONGEST_STALL, is_awaited=trampoline.needs_result)
             barrier = hazards.quiet_barrier(index, after=True)
@@ -190,12 +195,21 @@ class Splice:
             listing.wait(result, OPERAND_STALL)
         return result if is_awaited else 0
 
-    def _probe(self, index: int, piece: Piece, loan: Loan, barrier: int, *, after: bool) -> None:
+    def _probe(
+        self,
+        index: int,
+        piece: Piece,
+        loan: Loan,
+        barrier: int,
+        insertions: Insertions | None = None,
+        *,
+        after: bool,
+    ) -> None:
         listing, which = self.listing, -after
         if loan.saved is not None:
             waits = self._hazards.predicate_barriers(index, after=after)
             listing.save_predicates(loan.saved, waits)
-        self._add(piece, loan, which, barrier)
+        self._add(piece, loan, which, barrier, insertions)
         if loan.saved is not None:
             listing.restore_predicates(loan.saved, self._settle(PREDICATES))
 

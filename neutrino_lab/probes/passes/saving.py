@@ -129,7 +129,10 @@ class ArrayWriter:
             is_usual = emit.either(is_usual, emit.negate(active.present))
             cursor, is_done = stream.take_at_once(lanes, cells, is_usual)
             if self._held:
-                room = stream.taken(lanes, cursor, for_all=False).at(emit, u32(0), is_done)
+                is_whole = record.has_mask_cell != FALSE and not is_partial
+                # A whole warp's leader is lane 0, which takes less to find.
+                writers = Lanes(emit, lanes.warp_size, converged=True) if is_whole else lanes
+                room = stream.taken(writers, cursor, for_all=False).at(emit, u32(0), is_done)
                 begin(room, tag, is_whole=not is_partial)
                 with emit.rarely(emit.negate(is_done)):
                     begin(*self._take_in_turns(burst, record, active, fits))
