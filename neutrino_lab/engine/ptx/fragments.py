@@ -198,7 +198,11 @@ class FragmentMaker:
         declared = self._plan.flow.variable(name)
         kind = Type.U64 if declared and declared.nbytes == 8 else Type.U32
         self._copy(end := self._span(root)[1], Reg(f"root{root.start}", kind), name.text)
+        order = self._schedule.order
         for roots, maps in self._notes.after_roots[root].items():
+            # Hoisting can change which of a block's roots comes last.
+            if roots[-1] not in order or {*roots} & {*order[order.index(root) + 1 :]}:
+                continue
             terms = [Reg(f"root{each.start}", kind) for each in roots]
             uniform = len(roots) == 1 and self._plan.is_uniform(name, root)
             self._note(root, end, maps, roots, terms, uniform)

@@ -31,7 +31,7 @@ class Notes:
     ) -> None:
         self._plan, self._patterns = plan, plan.patterns()
         self.shapes: dict[Instruction, Shape] = {}
-        #: For each root: the sums that end with it, and the maps that note each.
+        #: For each root: the sums that it is part of, and the maps that note each.
         self.after_roots: dict[Instruction, dict[Roots, set[str]]] = {}
         self.forecasts: dict[Instruction, Forecast] = {}
         #: For an access: a key for some value, and the constant that its register adds to that.
@@ -84,8 +84,8 @@ class Notes:
             noted = [found.roots, base]
         for roots in noted:
             for root in roots:
-                self.after_roots.setdefault(root, {})
-            self.after_roots[roots[-1]].setdefault(roots, set()).update(candidate.maps)
+                sums = self.after_roots.setdefault(root, {})
+                sums.setdefault(roots, set()).update(candidate.maps)
 
 
 def _own(base: Name) -> Reg:

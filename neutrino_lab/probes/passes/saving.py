@@ -99,7 +99,9 @@ class ArrayWriter:
         if self._rest:
             self._rest.pop(0)()
         elif saves[0].save.guard != FALSE:
-            is_alone = self.count or self.schema.cap or saves[0].is_conditional
+            # What is held counts from the control cell, and a fixed stream's cursor does not.
+            is_adrift = self._held and not self.stream.grows
+            is_alone = self.count or self.schema.cap or saves[0].is_conditional or is_adrift
             arguments = self.schema, self._forms, lanes.warp_size, saves[: 1 if is_alone else None]
             self._start(lanes, Burst(*arguments, is_merged=self._is_merged))
 
