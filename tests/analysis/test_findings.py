@@ -9,6 +9,7 @@ import pytest
 import neutrino_lab as lab
 from neutrino_lab.analysis import findings, occupancy
 from tests.engine.support import probed
+from tests.trace.synthetic import ON_CPU, block_sched_launch
 
 SOURCE = Path(__file__).with_name("faults.cu").read_text()
 
@@ -125,11 +126,12 @@ def test_a_single_wave_that_gives_one_sm_twice_the_work(backend):
     assert "small grid" in findings(launch(sms + 1, "dmat")).attrs["unchecked_kinds"]
 
 
-def test_the_cpu_executors_steps_between_blocks_are_no_fault():
-    kernel = lab.Kernel("__global__ void idle(float* a) {}", backend="cpu")
-    launch = probed(kernel[1024, 256], np.zeros(1, np.float32), probe="block_sched")
-    assert lab.analysis.scheduling(launch).scheduling_share > 0.5
-    assert_clean(launch)
+@pytest.mark.parametrize("info", [{}, ON_CPU])
+def test_steps_between_blocks_are_a_fault_only_on_a_gpu(info):
+    start = 100 * np.arange(256)[:, None]
+    launch = block_sched_launch(start, 10, 0, **info)
+    assert lab.analysis.scheduling(launch).scheduling_share == 0.9
+    assert ("short blocks" in findings(launch).kind.tolist()) == (not info)
 
 
 def test_probes_that_see_part_of_the_work_say_so(run):
