@@ -22,10 +22,12 @@ class KernelSet:
         found = re.findall(r"^KERNEL\((\w+), (\d+)\)", self.source, re.MULTILINE)
         return {name: int(count) for name, count in found}
 
+    def blocks(self, name: str, side: int) -> int:
+        return side * side // (self.elements_per_thread[name] * THREADS)
+
     def workload(self, name: str, arrays: list[Any], side: int, backend: str) -> Callable[[], Any]:
         kernel = lab.Kernel(self.source, name, backend=backend, filename=self.filename)
-        blocks = side * side // (self.elements_per_thread[name] * THREADS)
-        return partial(kernel[blocks, THREADS], *arrays, side)
+        return partial(kernel[self.blocks(name, side), THREADS], *arrays, side)
 
     def workloads(self) -> dict[str, Callable[[], Any]]:
         """On a GPU, with CuPy."""

@@ -1,7 +1,4 @@
-"""The host's time to put a probe into a kernel. Run `python -m benchmarks.instrumenting`.
-
-It needs Triton, and no GPU.
-"""
+"""The host's time to put a probe into a kernel. It needs Triton, and no GPU."""
 
 import json
 import os
@@ -97,11 +94,3 @@ def table() -> pd.DataFrame:
         for _ in range(REPEATS[route])
     ]
     return pd.DataFrame(rows).groupby(["kernel", "probe"], sort=False).min().round().astype(int)
-
-
-def main() -> None:
-    print("Milliseconds", table().to_string(), sep="\n")
-
-
-if __name__ == "__main__":
-    main()

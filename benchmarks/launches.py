@@ -3,20 +3,17 @@
 It needs PyTorch and Triton, and `step` needs Nsight Compute.
 """
 
-import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from subprocess import PIPE
 
 import pandas as pd
 import torch
 
 import neutrino_lab as lab
-from benchmarks import training, triton_baseline
+from benchmarks import nsight, training, triton_baseline
 
 LAUNCHES, PARTS, REPEATS = 10_000, 10, 3
 MODEL = "short gpt2"
@@ -26,10 +23,8 @@ QUICK = {
 }
 #: These are timed once, and for PyTorch alone.
 OTHERS = {name: {"probe": name} for name in ("none", "gmem_bytes", "dmat")}
-#: Nsight Compute's cheapest way to the bytes that a kernel moves: two counters, in one pass.
-NCU = (
-    *("ncu", "--profile-from-start=off", "--clock-control=none", "--cache-control=none"),
-    "--metrics=" + ",".join(f"l1tex__t_bytes_pipe_lsu_mem_global_op_{x}.sum" for x in ("ld", "st")),
+NSIGHT = (
+    f"--metrics={nsight.BYTE_COUNTERS}",
     # It is spared the kernels of cuBLAS and cuDNN, which we do not probe.
     *("--kernel-name-base=mangled", "--kernel-name=regex:^(?!.*(gemm_|nvjet|cublas|cudnn|splitK))"),
 )
@@ -70,9 +65,7 @@ def _launch_many(launch: Callable[[], object], options: dict[str, str] | None) -
 
 def step() -> None:
     """Seconds for a training step of four of GPT-2's layers, instrumented beforehand."""
-    command = [*NCU, sys.executable, "-m", "benchmarks.launches", "_under_ncu"]
-    # It starts up meanwhile, and then waits for a line.
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as ncu:
+    with nsight.Nsight(_under_nsight, *NSIGHT) as profiler:
         training.fill_cache([MODEL], ["gmem_bytes"])
         train = training.trainer(MODEL)
         train(), train()
@@ -86,21 +79,18 @@ def step() -> None:
             seconds = _seconds(lambda: probed(1))
             print(f"gmem_bytes, {name}: {seconds:.3f}, for {len(lab.last())} kernels", flush=True)
         print(f"gmem_bytes, a later step of one block: {probed(2):.3f}", flush=True)
-        output, _ = ncu.communicate("\n")
-    found, count = re.search(r"step: (\S+)", output), output.count("op_ld.sum") - 1
-    assert found, output[-2000:]
-    print(f"Nsight Compute: {float(found[1]):.3f}, for {count} kernels")
+        seconds, kernels = profiler.finish()
+    print(f"Nsight Compute: {seconds['step']:.3f}, for {len(kernels) - 1} kernels")
 
 
-def _under_ncu() -> None:
+def _under_nsight() -> None:
     train = training.trainer(MODEL)
     train(), train()
     torch.cuda.synchronize()
-    sys.stdin.readline()
-    torch.cuda.profiler.start()
+    nsight.await_turn()
     # Its first kernel pays for its start.
     torch.ones(1, device="cuda")
-    print("step:", _seconds(train))
+    nsight.report("step", _seconds(train))
 
 
 def _seconds(function: Callable[[], object]) -> float:

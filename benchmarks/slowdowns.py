@@ -13,7 +13,7 @@ import pandas as pd
 import neutrino_lab as lab
 
 PROBES, ROUTES = ("dmat", "block_sched", "gmem_bytes", "tensorop_count"), ("ptx", "sass")
-REPEATS, MAX_BYTES = 7, "4GB"
+REPEATS, MAX_BYTES = 7, 4 << 30
 Workloads = Callable[[], dict[str, Callable[[], object]]]
 
 
@@ -52,11 +52,14 @@ def _describe(
     return found
 
 
+def headings(rows: pd.DataFrame) -> pd.Series:
+    probes = "`" + rows.probe + "`"
+    return probes + ", " + rows.route.str.upper() if rows.route.nunique() > 1 else probes
+
+
 def table(rows: pd.DataFrame) -> pd.DataFrame:
     """The means leave out kernels that were refused or dropped records, and count them."""
-    rows = rows.assign(column="`" + rows.probe + "`")
-    if rows.route.nunique() > 1:
-        rows["column"] += ", " + rows.route.str.upper()
+    rows = rows.assign(column=headings(rows))
     whole = rows[rows.reason == ""]
     cells = whole.pivot_table("slowdown", "kernel", "column", sort=False).map("{:.2f}".format)
     cells = cells.reindex(rows.kernel.unique(), columns=rows.column.unique())

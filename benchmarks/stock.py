@@ -1,4 +1,4 @@
-"""Probe the stock kernels of four libraries. Run `python -m benchmarks.stock [PROBE...]`."""
+"""Probe the stock kernels of four libraries."""
 
 import math
 import multiprocessing
@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain, compress
 from threading import BrokenBarrierError
@@ -124,29 +125,40 @@ def _durations(run: Any, probe: str, **options: Any) -> pd.DataFrame:
     )
 
 
-def main() -> None:
-    probes = tuple(sys.argv[1:]) or PROBES
-    pd.set_option("display.width", 250, "display.max_colwidth", 110)
-    launches, times = survey(probes, timed=True)
-    for probe, rows in launches.groupby("probe"):
-        probed = (rows.status == "probed").groupby(rows.kernel).all()
-        first = rows.drop_duplicates("kernel").first_ms.median()
-        print(f"{probe}: {probed.sum()} of {len(probed)} kernels probed, first in {first:.0f} ms")
-        print("  results changed in:", sorted(set(rows.workload[~rows.same])) or "none")
-    skipped = launches[launches.status != "probed"].drop_duplicates(["probe", "kernel"])
-    print(skipped[["probe", "workload", "kernel", "reason"]].to_string(index=False), flush=True)
-
+def tables() -> Iterator[pd.DataFrame]:
+    """A summary, the slowest kernels, and those that ran unprobed."""
+    launches, times = survey(PROBES, timed=True)
     times = times.query(f"is_probed and plain_us >= {SHORTEST_US}")
     times = times.assign(slowdown=times.duration_us / times.plain_us)
-    for probe, rows in times.drop_duplicates(["probe", "kernel"]).groupby("probe"):
-        mean, dropping = statistics.geometric_mean(rows.slowdown), rows.drops.sum()
-        print(f"{probe}: {mean:.3f} times over {len(rows)} kernels, {dropping} dropping records")
-        print(f"  as many blocks resident in {rows.is_resident.mean():.0%}")
-        slowest = rows.nlargest(15, "slowdown")[
-            ["workload", "plain_us", "slowdown", "warps", "is_resident", "kernel"]
-        ]
-        print(slowest.round(2).to_string(index=False, max_colwidth=90))
+    times = times.drop_duplicates(["probe", "kernel"])
+    summary = {
+        f"`{probe}`": _summary(launches[launches.probe == probe], times[times.probe == probe])
+        for probe in PROBES
+    }
+    yield pd.DataFrame(summary).rename_axis("")
+    slowest = times.sort_values("slowdown", ascending=False).groupby("probe").head(8).round(2)
+    yield _shortened(slowest)[["workload", "kernel", "plain_us", "slowdown", "is_resident"]]
+    skipped = launches[launches.status != "probed"].drop_duplicates(["probe", "kernel"])
+    yield _shortened(skipped)[["workload", "kernel", "reason"]]
 
 
-if __name__ == "__main__":
-    main()
+def _shortened(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(kernel=rows.kernel.str[:90]).set_index("probe").sort_index(kind="stable")
+
+
+def _summary(launches: pd.DataFrame, times: pd.DataFrame) -> dict[str, str]:
+    is_probed = (launches.status == "probed").groupby(launches.kernel).all()
+    names = ["with under 500 warps per µs", "with 500 to 2,000", "with over 2,000"]
+    pace = pd.cut(times.warps / times.plain_us, [0, 500, 2000, math.inf], labels=names)
+    means = times.groupby(pace, observed=True).slowdown.agg(statistics.geometric_mean)
+    return {
+        "Kernels probed": f"{is_probed.sum()} of {len(is_probed)}",
+        "Workloads whose results changed": str(launches.workload[~launches.same].nunique()),
+        "Kernels timed": str(len(times)),
+        "Kernels that dropped records": str(times.drops.sum()),
+        "**Slowdown, geometric mean**": f"**{statistics.geometric_mean(times.slowdown):.2f}**",
+        **means.map("{:.2f}".format),
+        "The worst kernel": f"{times.slowdown.max():.2f}",
+        "As many blocks resident": f"{times.is_resident.mean():.0%}",
+        "First launch, median ms": f"{launches.drop_duplicates('kernel').first_ms.median():.0f}",
+    }

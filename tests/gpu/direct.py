@@ -8,47 +8,28 @@ import struct
 import sys
 from pathlib import Path
 
+from benchmarks.unhooked import Unhooked
 from neutrino_lab.engine.arena import Arena
-from neutrino_lab.engine.capture import Capture
 from neutrino_lab.engine.cuda.device_memory import DeviceMemory
 from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.instrumenting import instrument
 from neutrino_lab.engine.options import Options
 from neutrino_lab.engine.ptx import assembler
-from neutrino_lab.engine.series import Request
 from neutrino_lab.probes import load_probe
-from neutrino_lab.trace.metadata import LaunchInfo
 from tests.engine.support import total_bytes
 from tests.engine.test_truth import CASES, LAUNCHES
 from tests.gpu import support
 
 driver = support.start()
 device = driver.device(0)
-
-
-class Direct(Request):
-    def __init__(self, cubin, kernel, grid, block):
-        self.cubin, self.info = cubin, LaunchInfo(kernel, grid, block, 0, device, 0, "skipped")
-
-    def prepare(self, probe, route):
-        self.built = instrument(self.cubin, probe, self.info.kernel, route=route)
-        return Image.read(self.cubin, None), self.built
-
-    def arena(self, max_bytes):
-        return Arena(DeviceMemory(driver, 256 << 20))
+arena = Arena(DeviceMemory(driver, 256 << 20))
 
 
 def run(cubin, kernel, grid, block, values, moved_bytes):
     for probe in ("block_sched", "gmem_bytes", "dmat"):
-        capture = Capture(Options(load_probe(probe), route="sass"))
-        ticket = capture.admit(capture.series(request := Direct(cubin, kernel, grid, block)))
-        assert ticket.argument, ticket.details
-        module = driver.cuModuleLoadData(request.built.binary)
-        function = driver.handle("cuModuleGetFunction", module, kernel.encode())
-        driver.launch(function, grid, block, 0, 0, [*values, ticket.argument])
-        driver.cuCtxSynchronize()
-        capture.finish(ticket)
-        (launch,) = capture.ledger.close([])
+        built = instrument(cubin, probe, kernel, route="sass")
+        request = Unhooked(Image.read(cubin, None), built, grid, block, arena)
+        launch = request.run(Options(load_probe(probe)), values)
         assert launch.warps(probe).event_count.sum() >= math.prod(grid)
     assert sum(total_bytes(launch)) == moved_bytes
 

@@ -1,0 +1,99 @@
+"""How long the caller waits for a launch and its records. It needs PyTorch and Triton."""
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import pandas as pd
+import torch
+
+import neutrino_lab as lab
+from benchmarks import nsight
+from benchmarks.triton_baseline import workloads
+
+REPEATS, THREADS, FURTHER = 9, 1 << 24, 8
+INCREMENT = """__global__ void increment(int* p, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) p[i] += 1;
+}"""
+NSIGHT = {
+    "Nsight Compute, byte counters": f"--metrics={nsight.BYTE_COUNTERS}",
+    "Nsight Compute, each instruction": "--section=SourceCounters",
+}
+
+
+def one_launch() -> pd.DataFrame:
+    values = torch.zeros(THREADS, dtype=torch.int32, device="cuda")
+    run = partial(lab.Kernel(INCREMENT)[THREADS // 256, 256], values, THREADS)
+    rows = {f"`{probe}`": _parts(run, probe) for probe in ("dmat", "block_sched")}
+    return pd.DataFrame(rows).T.map("{:.1f}".format).rename_axis("Probe")
+
+
+def _parts(run: Callable[[], object], probe: str) -> dict[str, float]:
+    # The traces are kept, so that no block reuses the host memory of the one before.
+    traces = [_profile(run, probe)]
+    traces.pop()[0].records(probe, blocks=range(1))
+    block = _milliseconds(lambda: traces.append(_profile(run, probe)))
+    read = _milliseconds(lambda: traces.pop()[0].records(probe, blocks=range(1)))
+    longer = _milliseconds(lambda: traces.append(_profile(run, probe, 1 + FURTHER)), 3)
+    return {
+        "A block with one launch": block,
+        "Of that, the kernel": traces[-1][0].duration_us / 1000,
+        "The first read": read,
+        "Each further launch": (longer - block) / FURTHER,
+    }
+
+
+def baselines() -> pd.DataFrame:
+    with ExitStack() as stack:
+        profilers = {
+            name: stack.enter_context(nsight.Nsight(_under_nsight, option))
+            for name, option in NSIGHT.items()
+        }
+        runs = workloads()
+        for profiler in profilers.values():
+            profiler.await_start()
+        columns = {"Unprobed": {name: _milliseconds(run) for name, run in runs.items()}}
+        for probe in ("gmem_bytes", "dmat"):
+            columns[f"`{probe}`"] = {
+                name: _milliseconds(partial(_profile, run, probe)) for name, run in runs.items()
+            }
+        columns |= {name: profiler.finish()[0] for name, profiler in profilers.items()}
+    table = pd.DataFrame(columns).map("{:.1f}".format).rename_axis("Kernel")
+    sizes = [_bytes_per_access(_profile(run, "dmat")[0]) for run in runs.values()]
+    return table.assign(**{"`dmat`, bytes per warp access": list(map("{:.1f}".format, sizes))})
+
+
+def _under_nsight() -> None:
+    runs = workloads()
+    for run in runs.values():
+        run()
+    torch.cuda.synchronize()
+    nsight.await_turn()
+    for name, run in runs.items():
+        nsight.report(name, _milliseconds(run, 3))
+
+
+def _bytes_per_access(launch: lab.Launch) -> float:
+    return launch.maps["dmat"].streams.cells.nbytes / launch.warps("dmat").event_count.sum()
+
+
+def _profile(run: Callable[[], object], probe: str, launches: int = 1) -> lab.Trace:
+    with lab.profile(probe) as trace:
+        for _ in range(launches):
+            run()
+    return trace
+
+
+def _milliseconds(function: Callable[[], object], repeats: int = REPEATS) -> float:
+    times = []
+    for _ in range(repeats):
+        # The driver scrubs the memory that the last block freed.
+        time.sleep(0.03)
+        start = time.perf_counter()
+        function()
+        torch.cuda.synchronize()
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
