@@ -53,10 +53,12 @@ def stock() -> Tables:
 def waiting() -> Tables:
     """Milliseconds of wall time, as medians. First for warm launches of 2^24 threads, and then for
     one launch of each baseline kernel. Ours is a whole block, which ends with its records on the
-    host. Nsight Compute is spared its start and its report."""
+    host. Nsight Compute is spared its start and its report. Last, how long the hook holds up a
+    kernel's first probed launch in a live process, from one run."""
     module = import_module("benchmarks.waiting")
     yield module.one_launch()
     yield module.baselines()
+    yield module.first_launches()
 
 
 def instrumenting() -> Tables:

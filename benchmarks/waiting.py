@@ -1,10 +1,14 @@
 """How long the caller waits for a launch and its records. It needs PyTorch and Triton."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import pandas as pd
 import torch
@@ -12,6 +16,7 @@ import torch
 import neutrino_lab as lab
 from benchmarks import nsight
 from benchmarks.triton_baseline import workloads
+from neutrino_lab.engine import cache
 
 REPEATS, THREADS, FURTHER = 9, 1 << 24, 8
 INCREMENT = """__global__ void increment(int* p, int n) {
@@ -64,6 +69,18 @@ def baselines() -> pd.DataFrame:
     table = pd.DataFrame(columns).map("{:.1f}".format).rename_axis("Kernel")
     sizes = [_bytes_per_access(_profile(run, "dmat")[0]) for run in runs.values()]
     return table.assign(**{"`dmat`, bytes per warp access": list(map("{:.1f}".format, sizes))})
+
+
+def first_launches() -> pd.DataFrame:
+    rows: dict[str, dict[str, float]] = {}
+    for (name, run), probe in product(workloads().items(), ("block_sched", "dmat")):
+        run()
+        with TemporaryDirectory() as folder, patch.dict(os.environ, NEUTRINO_CACHE=folder):
+            for source in ("empty cache", "from disk"):
+                cache._recent.clear()
+                held = _profile(run, probe)[0].hook_us / 1000
+                rows.setdefault(name, {})[f"`{probe}`, {source}"] = held
+    return pd.DataFrame(rows).T.round().astype(int).rename_axis("First launch")
 
 
 def _under_nsight() -> None:
