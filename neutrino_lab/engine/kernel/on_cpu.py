@@ -116,7 +116,12 @@ class _Progress:
             from tqdm.auto import tqdm
 
             self._bar = tqdm(
-                desc=self._name[:40], total=total, unit="block", leave=False, miniters=0
+                desc=self._name[:40],
+                total=total,
+                initial=done,
+                unit="block",
+                leave=False,
+                miniters=0,
             )
         if self._bar is not None:
             self._bar.update(done - self._bar.n)

@@ -12,7 +12,7 @@ _INTEGERS = {f"{kind}{bits}" for kind in "bsu" for bits in (16, 32, 64)} | {"pre
 
 
 class Forecasts:
-    """It follows the text from top to bottom, whatever the branches do."""
+    """It follows the text, whatever the branches do."""
 
     def __init__(self, flow: Dataflow, bases: Mapping[Instruction, Name], row_lanes: int) -> None:
         """`bases` has the register of each access's address."""
@@ -26,7 +26,9 @@ class Forecasts:
             if each.guard and (each in bases or each.opcode in BRANCHES + EXITS)
         }
         needed, split = _writers_of(flow, [*bases.values(), *tests.values()]), set()
-        for instruction in instructions:
+        blocks = flow.graph.blocks if bases else []
+        order = imagining.walk([block.successors for block in blocks])
+        for instruction in (each for index in order for each in blocks[index].instructions):
             if instruction in bases:
                 self.samples[instruction] = self._read(bases[instruction])
             if instruction in tests and imagining.varies(self._read(tests[instruction]) & 1):

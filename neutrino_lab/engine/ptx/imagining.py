@@ -4,7 +4,7 @@ Nothing that is recorded depends on this being right: it only picks the encoding
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,15 @@ OPERATIONS: dict[str, Callable[..., Samples]] = {
     "selp": lambda first, second, condition: second + (condition & 1) * (first - second),
     "bfe": lambda value, start, count: value >> start & (1 << count) - 1,
 }
+
+
+def walk(successors: Sequence[Sequence[int]]) -> Iterator[int]:
+    """Code from top to bottom, with a second turn of each loop, which shows what that carries."""
+    last_jumps = {to: at for at, targets in enumerate(successors) for to in targets if to <= at}
+    starts = {at: to for to, at in last_jumps.items()}
+    for index in range(len(successors)):
+        yield index
+        yield from range(starts.get(index, index + 1), index + 1)
 
 
 def constant(value: int) -> Samples:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from neutrino_lab.engine.ptx import imagining
 from neutrino_lab.engine.ptx.imagining import OPERATIONS, Samples, narrowed
-from neutrino_lab.engine.sass.disassembly import Line
+from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line
 from neutrino_lab.engine.sass.lifting import Sum
 from neutrino_lab.engine.sass.usage import FILES, LOADS, REGISTER, bit, members
 from neutrino_lab.probes.passes import Forecast
@@ -34,14 +34,16 @@ class _Value:
 
 
 class Forecasts:
-    """It follows the code from top to bottom, and into each block by its first way in."""
+    """It follows the code, and goes into each block by its first way in."""
 
     def __init__(self, lines: Sequence[Line], row_lanes: int) -> None:
         self._row_lanes, self._lines = row_lanes, lines
-        self._inputs: list[dict[int, _Value]] = []
+        self._inputs: dict[int, dict[int, _Value]] = {}
         values: dict[int, _Value] = {}
         entered: dict[int, dict[int, _Value]] = {}
-        for line in lines:
+        jumps = [[(x.target or 0) // INSTRUCTION_BYTES] * (x.opcode == "BRA") for x in lines]
+        for index in imagining.walk(jumps):
+            line = lines[index]
             values = entered.pop(line.address, values)
             usage = line.usage
             read = (
@@ -49,7 +51,7 @@ class Forecasts:
                 if usage.sets or usage.is_late or line.guard
                 else ()
             )
-            self._inputs.append(inputs := {n: values[n] for n in read if n in values})
+            inputs = self._inputs[index] = {n: values[n] for n in read if n in values}
             first = _bit_of(line.operands[0]) if usage.sets else None
             values.update((n, _Value(line, inputs, n == first)) for n in members(usage.sets))
             if line.opcode == "BRA" and (line.target or 0) > line.address:
