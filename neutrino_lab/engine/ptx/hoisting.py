@@ -61,7 +61,7 @@ class Hoister:
             if each in needs:
                 if not (first and self._prepare(schedule, first, each, needs)):
                     schedule.ready[first := each] = {}
-            elif each.opcode in WAITS:
+            elif each.opcode in WAITS or _frees_registers(each):
                 first = None
         return schedule
 
@@ -103,12 +103,17 @@ class Hoister:
 
     def _can_move(self, moved: list[Instruction], access: Instruction, place: int) -> bool:
         """The access's own names must also mean the same at that place in the text."""
-        return all(_is_integer(each) and each not in self._sites for each in moved) and not any(
-            name.key != name.text
-            or {name.text, name.text.rstrip("0123456789")} & self._shadowed
-            or ((declared := self._flow.variable(name)) and declared.start > place)
-            for each in (*moved, access)
-            for name in each.names()
+        return all(_is_integer(each) and each not in self._sites for each in moved) and all(
+            self._is_portable(name, place) for each in (*moved, access) for name in each.names()
+        )
+
+    def _is_portable(self, name: Name, place: int) -> bool:
+        """A variable of the module is not, as its uses are redirected where they stand."""
+        declared = self._flow.variable(name)
+        return (
+            name.key == name.text
+            and not {name.text, name.text.rstrip("0123456789")} & self._shadowed
+            and (declared.start <= place if declared else name.text.startswith("%"))
         )
 
 
@@ -152,6 +157,11 @@ def _is_plain_load(instruction: Instruction) -> bool:
 
 def _reads_parameter(instruction: Instruction) -> bool:
     return instruction.opcode == "ld" and instruction.modifiers[0] == "param"
+
+
+def _frees_registers(instruction: Instruction) -> bool:
+    """These waits do not name the registers that a tensor core was still using."""
+    return instruction.mnemonic.startswith(("wgmma.wait_group", "tcgen05.wait"))
 
 
 def _is_timer(instruction: Instruction) -> bool:
