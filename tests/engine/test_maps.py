@@ -1,10 +1,14 @@
 """Rings, hash maps, warp operations and sampling."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import neutrino_lab as lab
+from neutrino_lab.engine.ptx import rewriting
+from neutrino_lab.probes.passes import Lowering
 from tests.engine.support import probed
 
 #: Thread t stores its values `t * 100 + i` for each i below its count.
@@ -194,3 +198,23 @@ def test_a_callback_gets_each_probed_launch_after_the_block():
             run(np.zeros(32, np.int32), count)
         assert not seen
     assert [each.sync_bytes.sum() for each in seen] == [128, 256]
+
+
+def test_saves_at_the_exit_stay_in_their_slab(backend, monkeypatch):
+    probe = """from neutrino_lab.probes import Map, probe, language as nl
+
+@Map(level="warp", cap="dynamic")
+class twice:
+    number: nl.u32
+
+@probe(pos="kernel", level="warp")
+def leave():
+    twice.save(nl.cuid() + 1000)
+    twice.save(nl.cuid() + 2000)
+"""
+    if backend == "cpu":
+        # As on the SASS route, where only state passes from one save to the next.
+        monkeypatch.setattr(rewriting, "Lowering", partial(Lowering, is_apart=True))
+    run = lab.Kernel("__global__ void twice(int* p) { *p = 1; }", backend=backend)[1, 64]
+    launch = probed(run, np.zeros(1, np.int32), probe=probe)
+    assert (launch.records("twice").number // 1000).tolist() == [1, 2, 1, 2]
