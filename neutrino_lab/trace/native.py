@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neutrino_lab.trace.collector import collector_paused
+
 #: A loop takes the addresses of its arrays, their shapes in three dimensions, and its numbers.
 _LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p)
 _HERE = Path(__file__).parent
@@ -64,7 +66,8 @@ def load(name: str, sources: tuple[str, ...], build: Callable[[], tuple[str, str
         key = hashlib.sha256(repr((_digest(sources), target.triple, cpu, features)).encode())
         path = _cache_folder() / f"{name}-{key.hexdigest()[:24]}.o"
         if (code := _read(path)) is None:
-            _write(path, code := machine.emit_object(_module(*build())))
+            with collector_paused():
+                _write(path, code := machine.emit_object(_module(*build())))
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()

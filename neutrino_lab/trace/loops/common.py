@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 from neutrino_lab.probes.layout import HAS_HIGH_WORDS, HAS_LOW_WORDS, HAS_MASK, LEADER_CHANGE
@@ -23,8 +22,8 @@ OPTIONS = {"error_model": "numpy"}
 
 
 def inlined(function: F) -> F:
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(**options, **OPTIONS)(function))
+    """Unlike `njit`, this compiles it once, and not again for each constant that it is given."""
+    return cast(F, register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
