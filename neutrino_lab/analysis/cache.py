@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from neutrino_lab.analysis.batching import map_batches
-from neutrino_lab.analysis.compiling import SCRAMBLER, Integers, compiled, inlined, next_lane
+from neutrino_lab.analysis.compiling import (
+    SCRAMBLER,
+    Integers,
+    bit_count,
+    compiled,
+    inlined,
+    next_lane,
+)
 from neutrino_lab.analysis.frequency import Frequency, sm_frequency
 from neutrino_lab.analysis.lane_spans import Accesses, lane_size
 from neutrino_lab.analysis.request_costs import SECTOR_BYTES
@@ -83,7 +89,8 @@ def _followed_accesses(launch: Launch) -> tuple[Integers, Integers, int]:
     function = partial(_batch_sectors, sm_frequency(launch), room)
     parts = list(map_batches(launch, "dmat", None, function))
     level = max(least for _, least in parts)
-    times, sectors = np.concatenate([rows[_luck(rows[:, 1], level) == 0] for rows, _ in parts]).T
+    kept = [rows if own == level else rows[_luck(rows[:, 1], level) == 0] for rows, own in parts]
+    times, sectors = np.concatenate(kept).T
     return times, sectors, 1 << level
 
 
@@ -130,10 +137,11 @@ def _list_sectors(accesses: Accesses, times: Integers, level: int, found: Intege
 
 def _reuse(sectors: Integers, bins: Integers, distinct: int) -> tuple[Integers, Integers]:
     """Each access's distance in sectors, or -1 for a first one, and each bin's distinct sectors."""
-    latest, tree = np.full(distinct, -1, np.int64), np.zeros(len(sectors) + 1, np.int32)
+    latest = np.full(distinct, -1, np.int64)
+    bits, tree = np.zeros((2, len(sectors) // 64 + 1), np.int64)
     distances = np.full(len(sectors), -1, np.int64)
     windows = np.zeros(bins[-1] + 1 if len(bins) else 0, np.int64)
-    _follow(sectors, bins, latest, tree, distances, windows)
+    _follow(sectors, bins, latest, bits, tree, distances, windows)
     return distances, windows
 
 
@@ -142,18 +150,23 @@ def _follow(
     sectors: Integers,
     bins: Integers,
     latest: Integers,
-    tree: NDArray[np.int32],
+    bits: Integers,
+    tree: Integers,
     distances: Integers,
     windows: Integers,
 ) -> None:
-    """A Fenwick tree counts the accesses that a later one to the same sector has superseded."""
+    """`bits` marks the accesses that a later one to the same sector has superseded.
+
+    A Fenwick tree counts those of whole words, and so is small enough for the processor's cache.
+    """
     for now, sector in enumerate(sectors):
         before, latest[sector] = latest[sector], now
         windows[bins[now]] += before < 0 or bins[before] != bins[now]
         if before >= 0:
-            superseded, at = 0, before + 1
+            word, bit = before >> 6, 1 << (before & 63)
+            superseded, at = bit_count(bits[word] & -bit), word + 1
             while at < len(tree):
                 superseded, at = superseded + tree[at], at + (at & -at)
-            distances[now], at = now - before - 1 - superseded, before + 1
+            distances[now], bits[word], at = now - before - 1 - superseded, bits[word] | bit, word
             while at:
                 tree[at], at = tree[at] + 1, at & at - 1

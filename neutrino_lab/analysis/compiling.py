@@ -129,6 +129,15 @@ def next_lane(mask: int) -> tuple[int, int]:
 
 
 @inlined
+def bit_count(word: int) -> int:
+    """Of 64 bits. LLVM makes this one instruction."""
+    count = 0
+    while word:
+        count, word = count + 1, word & word - 1
+    return count
+
+
+@inlined
 def count_up_to(ordered: Integers, value: int) -> int:
     """`np.searchsorted(ordered, value, "right")`, which takes Numba a second to compile."""
     low, high = 0, len(ordered)
