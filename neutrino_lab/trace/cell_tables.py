@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import CELL_WORDS, LEADER_CHANGE, MAX_CELLS, Form, MapLayout, Origin
+from neutrino_lab.probes.layout import (
+    CELL_WORDS,
+    LEADER_CHANGE,
+    MAX_CELLS,
+    PER_LANE,
+    Form,
+    MapLayout,
+    Origin,
+)
 
 # The columns of `Tables.forms`.
 CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS = range(6)
@@ -19,12 +27,16 @@ OVERWRITTEN = -1
 
 
 class Tables(NamedTuple):
-    """Both arrays are indexed by the form number of a tag, and `sources` then by field."""
+    """Both arrays are indexed by the form number of a tag, and `sources` then by field.
+
+    `varies` says of each field whether its lanes can differ.
+    """
 
     forms: NDArray[np.int64]
     sources: NDArray[np.int64]
     slots: int
     warp_size: int
+    varies: tuple[bool, ...]
 
 
 # By identity: a kernel's launches share one layout, which is slow to hash.
@@ -57,7 +69,8 @@ def _tabulate(layout: MapLayout) -> Tables:
                 *(source.base, source.pattern, _as_int64(source.scale), source.signed),
                 *(source.shift, source.pitch),
             )
-    return Tables(forms, sources, slots, layout.warp_size)
+    varies = np.isin(sources[:, :, ORIGIN], PER_LANE).sum(0) > 0
+    return Tables(forms, sources, slots, layout.warp_size, tuple(varies.tolist()))
 
 
 def _mask_word(form: Form) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neutrino_lab.errors import TraceError
-from neutrino_lab.probes.layout import CELL_BYTES, PER_LANE
+from neutrino_lab.probes.layout import CELL_BYTES
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
 from neutrino_lab.trace import native
 from neutrino_lab.trace.batch import Batch, Warps
-from neutrino_lab.trace.cell_tables import ORIGIN, Tables
+from neutrino_lab.trace.cell_tables import Tables
 from neutrino_lab.trace.fields import chosen_fields
 from neutrino_lab.trace.streams import StreamSource, total
 from neutrino_lab.trace.warp_starts import Origins, clock_difference, has_one_event, warps_of
@@ -107,8 +107,7 @@ class Run:
     def _split_fields(self, wanted: Sequence[str] | None) -> tuple[list[int], list[int]]:
         """Indices of the fields with one value for all lanes, and of those with one for each."""
         chosen = [self.schema.fields.index(field) for field in chosen_fields(self.schema, wanted)]
-        origins = self.tables.sources[:, :, ORIGIN]
-        varies = np.isin(origins, PER_LANE).sum(0)
+        varies = self.tables.varies
         return [i for i in chosen if not varies[i]], [i for i in chosen if varies[i]]
 
 
