@@ -74,6 +74,9 @@ class BokehFigure:
             mapper = kind(palette=palettes.LIGHT, low_color=_CLEAR, nan_color=_CLEAR)
             plot.image("image", "x", "y", "dw", "dh", source=source, color_mapper=mapper)
             self._bar = models.ColorBar(color_mapper=mapper, width=10, padding=0, margin=8)
+            if mark.is_log:
+                # It stays, as a new model makes Bokeh walk through the whole document.
+                self._bar.ticker = models.FixedTicker()
             style_colour_bar(self._bar)
             plot.add_layout(self._bar, "right")
             self._colour(mark)
@@ -95,8 +98,8 @@ class BokehFigure:
     def _colour(self, image: Image) -> None:
         self._bar.color_mapper.update(low=image.limits[0], high=image.limits[1])
         self._bar.update(title=image.label, visible=bool(image.label))
-        if image.is_log and getattr(self._bar.ticker, "ticks", None) != image.log_ticks:
-            self._bar.ticker = models.FixedTicker(ticks=image.log_ticks)
+        if image.is_log:
+            self._bar.ticker.ticks = image.log_ticks
 
     def _add_legend(self) -> None:
         named = [each for each in self.model.renderers if each.name]
