@@ -3,13 +3,11 @@
 The SASS and AMD routes are imported on first use, as many programs need neither.
 """
 
-import gc
 import json
 import math
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -27,6 +25,7 @@ from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.errors import InstrumentError, NeutrinoError, PtxSyntaxError
 from neutrino_lab.probes import Probe, ProbeLike, load_probe
 from neutrino_lab.probes.layout import MapLayout
+from neutrino_lab.trace.collector import collector_paused
 from neutrino_lab.trace.metadata import Route, Site
 
 if TYPE_CHECKING:
@@ -164,19 +163,7 @@ def link(image: Image, built: Instrumented, addresses: Mapping[str, int]) -> byt
     return linking.link(image.machine_code, built.kernel, built.patch, addresses)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A build's many objects would set off sweeps of the whole heap, which is large in PyTorch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def _cached(
     route: Route, make: _Maker, image: Image, kernel: str, probe: Probe, target: Target
 ) -> Instrumented:

@@ -1,7 +1,7 @@
 """Division without the subroutines that ptxas would call, in which lanes take different paths."""
 
 from neutrino_lab.probes.builder import Builder
-from neutrino_lab.probes.ir import TRUE, Const, Node, Op, Rarely, Reg, Value
+from neutrino_lab.probes.ir import Const, Node, Op, Reg, Value
 from neutrino_lab.probes.schema import Type
 
 # Newton's method, then one correction by the residual. Zeros and infinities take the estimate.
@@ -49,14 +49,13 @@ def _long_division(emit: Builder, op: Op) -> Value:
     )
     for reg, value in ((quotient, top), (rest, 0), (steps, 64)):
         emit.assign(reg, value)
-    outer = emit.take()
-    raised = emit.binary("or", emit.binary("shl", rest, 1), emit.binary("shr", quotient, 63))
-    fits = emit.either(emit.binary("ge", rest, 1 << 63), emit.binary("ge", raised, bottom))
-    emit.assign(rest, emit.select(fits, emit.binary("sub", raised, bottom), raised))
-    emit.assign(quotient, emit.add(emit.binary("shl", quotient, 1), emit.cast(fits, Type.U64)))
-    emit.assign(steps, emit.add(steps, -1))
-    again = emit.binary("ne", steps, 0)
-    emit.nodes = [*outer, Rarely(TRUE, tuple(emit.nodes), again)]
+    with emit.repeated() as repeat_if:
+        raised = emit.binary("or", emit.binary("shl", rest, 1), emit.binary("shr", quotient, 63))
+        fits = emit.either(emit.binary("ge", rest, 1 << 63), emit.binary("ge", raised, bottom))
+        emit.assign(rest, emit.select(fits, emit.binary("sub", raised, bottom), raised))
+        emit.assign(quotient, emit.add(emit.binary("shl", quotient, 1), emit.cast(fits, Type.U64)))
+        emit.assign(steps, emit.add(steps, -1))
+        repeat_if(emit.binary("ne", steps, 0))
     result = emit.cast(quotient if op.name == "div" else rest, kind)
     is_negative = emit.binary("xor", *signs) if op.name == "div" else signs[0]
     return emit.select(is_negative, emit.op("neg", kind, result), result)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.builder import Builder, u32
-from neutrino_lab.probes.ir import FALSE, TRUE, Const, Rarely, Reg, Save, Value, wrap
+from neutrino_lab.probes.ir import FALSE, Const, Reg, Save, Value, wrap
 from neutrino_lab.probes.layout import CELL_BYTES, MapLayout, Table
 from neutrino_lab.probes.passes.binding import BoundSave
 from neutrino_lab.probes.passes.buffer import Buffer
@@ -107,18 +107,17 @@ class TableWriter:
         # `left` counts the tries that remain, plus 1, and is 0 once the entry is found.
         emit.assign(left, emit.select(wanted, min(slots, _LONGEST_SEARCH) + 1, 0))
 
-        outer = emit.take()
-        searches = emit.binary("gt", left, 1)
-        free = wrap(0, Type.U64)
-        seen = emit.op(
-            "atomic_cas", Type.U64, self._entry(emit, index), free, stored, guard=searches
-        )
-        is_found = emit.either(emit.binary("eq", seen, 0), emit.binary("eq", seen, stored))
-        following = emit.binary("and", emit.add(index, 1), slots - 1)
-        emit.assign(index, following, emit.both(searches, emit.negate(is_found)))
-        emit.assign(left, emit.select(is_found, 0, emit.add(left, -1)), searches)
-        again = lanes.any(emit.binary("gt", left, 1))
-        emit.nodes = [*outer, Rarely(TRUE, tuple(emit.nodes), again)]
+        with emit.repeated() as repeat_if:
+            searches = emit.binary("gt", left, 1)
+            free = wrap(0, Type.U64)
+            seen = emit.op(
+                "atomic_cas", Type.U64, self._entry(emit, index), free, stored, guard=searches
+            )
+            is_found = emit.either(emit.binary("eq", seen, 0), emit.binary("eq", seen, stored))
+            following = emit.binary("and", emit.add(index, 1), slots - 1)
+            emit.assign(index, following, emit.both(searches, emit.negate(is_found)))
+            emit.assign(left, emit.select(is_found, 0, emit.add(left, -1)), searches)
+            repeat_if(lanes.any(emit.binary("gt", left, 1)))
 
         is_lost = emit.binary("ne", left, 0)
         emit.effect("atomic_add", self._buffer.table(self._index), wrap(1, Type.U64), guard=is_lost)
