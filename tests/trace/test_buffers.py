@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -64,9 +65,9 @@ def chunk(warp, lane, content, cells=16, clock=0):
     return padded([cells | clock >> 32 << 16, clock & 0xFFFFFFFF, warp, lane, *content], cells)
 
 
-def launch_from(lanes, slabs, slab_cells, heap=(), cap=None, shards=1):
+def launch_from(lanes, slabs, slab_cells, heap=(), cap=None, shards=1, forms=FORMS):
     layout = MapLayout(
-        MapSchema("m", "warp", cap, FIELDS), lanes, FORMS, slab_cells, True, bool(cap)
+        MapSchema("m", "warp", cap, FIELDS), lanes, forms, slab_cells, True, bool(cap)
     )
     content = [
         word for sm, slab in enumerate(slabs) for word in padded([sm, 0, 0, 0, *slab], slab_cells)
@@ -137,6 +138,39 @@ def test_lanes_that_are_written_out(lanes):
     note = [2 | HAS_LOW_WORDS | HAS_HIGH_WORDS, 0, 0, 0, *lows, *highs]
     view = launch_from(lanes, [[1, 7, 0, 0, *note]], 40)[0].dataset("m", masked=False)
     assert view.addr.values.ravel().tolist() == [n << 32 | n * n for n in range(lanes)]
+
+
+def test_a_list_has_only_the_lanes_of_its_mask(lanes):
+    mask, flags = 1 << lanes - 1 | 0b1010, HAS_MASK | HAS_LOW_WORDS | HAS_HIGH_WORDS
+    note = [2 | flags, 0, 0, 0, *words(mask), 0, 0, 7, 8, 9, 0, 1, 2, 3, 0]
+    slab = [1 | HAS_MASK, 0, 0, 0, *words(mask), 0, 0, *note]
+    records = launch_from(lanes, [slab], 7)[0].records("m")
+    assert records.lane.tolist() == [1, 3, lanes - 1]
+    assert records.addr.tolist() == [1 << 32 | 7, 2 << 32 | 8, 3 << 32 | 9]
+
+
+def test_a_burst_whose_clock_wraps(lanes):
+    rows = Source(Origin.ROWS, 2, 64, scale=4, shift=3, pitch=4)
+    fields = [
+        (Source(Origin.STAMP), rows),
+        (Source(Origin.STAMP, 5, 32), rows),
+        (Source(Origin.STAMP, 6, 32), replace(rows, offset=-16)),
+        (Source(Origin.STAMP, 7, 32), Source(Origin.PAIR, 8, 32)),
+    ]
+    forms = tuple(
+        Form(5, True, 12 + 2 * n, more=3 * (n == 0), sources=each) for n, each in enumerate(fields)
+    )
+    last, late = 1 << lanes - 1, (1 << 32) - 2
+    values = [1, late, 100, 5, -1000 % (1 << 32), late + 1, 0, 3, 11, 22, *words(last)]
+    masks = [word for mask in (last | 2, 0, 1 << 9, last | 1) for word in words(mask)]
+    records = launch_from(lanes, [values + masks], 6, forms=forms)[0].records("m")
+    assert records[["event", "lane", "clock", "addr"]].values.tolist() == [
+        [0, 1, late, BASE + 104],
+        [0, lanes - 1, late, BASE + 128 - 1000 * (lanes // 8 - 1)],
+        [1, 9, late + 2, BASE + 104 - 1000 - 16],
+        [2, 0, late + 5, 11],
+        [2, lanes - 1, late + 5, 22],
+    ]
 
 
 def test_a_ring(lanes):
