@@ -12,7 +12,7 @@ from neutrino_lab.engine.ptx.sites import Site
 from neutrino_lab.engine.ptx.uniformity import WAITS
 from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.lifting import Condition, Skeleton, Sum
-from neutrino_lab.engine.sass.liveness import union
+from neutrino_lab.engine.sass.liveness import JUMPS, union
 from neutrino_lab.engine.sass.usage import REGISTER, bit
 from neutrino_lab.probes import ir
 from neutrino_lab.probes.ir import Hook, Op, Save
@@ -44,8 +44,13 @@ def groups(
 ) -> Iterator[Group]:
     """The addresses of a burst are each a constant from one of at most `most_bases` others."""
     group = None
+    # The hooks at the end of a region may read what is counted.
+    ends = {last.line for site in plan.sites if not site.is_instruction for last in site.lasts}
     for site in plan.sites:
         kind = _kind(site, lowering)
+        if group and not ends.isdisjoint(range(group.sites[-1].first.line, site.first.line)):
+            yield group
+            group = None
         is_alike = group and group.kind == kind != "other"
         if group and is_alike and _can_join(group, site, plan, skeleton, hazards, most_bases):
             group.sites.append(site)
@@ -141,7 +146,8 @@ def _inputs(site: Site, skeleton: Skeleton, kind: Kind) -> int:
     line = skeleton.lines[site.first.line - 1]
     accesses = [each for each in site.hooks if each]
     if kind == "count" and not any(each.is_generic or each.size for each in accesses):
-        return union(bit(*each) for each in REGISTER.findall(line.guard))
+        tested = line.text if line.opcode in JUMPS else line.guard
+        return union(bit(*each) for each in REGISTER.findall(tested))
     data = line.operands[-1] if line.opcode in ("STG", "RED", "REDG", "ATOMG") else ""
     shared = line.operands[0] if line.opcode == "LDGSTS" else ""
     used = " ".join([line.guard, *(each for each in line.operands if each not in (data, shared))])
