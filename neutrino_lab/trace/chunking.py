@@ -32,7 +32,7 @@ class Box(Protocol):
     @property
     def dtype(self) -> np.dtype[Any]: ...
 
-    def read(self, run: Run, events: range) -> NDArray[Any]: ...
+    def read(self, run: Run, warps: int, events: range) -> NDArray[Any]: ...
 
 
 class Chunker:
@@ -81,10 +81,14 @@ class _Part:
 
     def __getitem__(self, key: tuple[Any, ...]) -> NDArray[Any]:
         within = list(key)
-        grid, _, event, *_ = (axis for axis, index in enumerate(key) if index is not None)
+        grid, warp, event, *_ = (axis for axis, index in enumerate(key) if index is not None)
         positions, within[grid] = _covering(key[grid])
         events, within[event] = _covering(key[event])
-        values: NDArray[Any] = self.box.read(self.run.within(positions), events)[tuple(within)]
+        warps, count = None, self.box.shape[1]
+        if len(positions) == 1 and len((narrow := _covering(key[warp]))[0]) < count:
+            (warps, within[warp]), count = narrow, len(narrow[0])
+        run = self.run.within(positions, warps)
+        values: NDArray[Any] = self.box.read(run, count, events)[tuple(within)]
         return values
 
 

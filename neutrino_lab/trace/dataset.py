@@ -84,8 +84,8 @@ class _Padded:
             return np.dtype(np.bool_)
         return np.dtype(np.float64) if self.masked else exact_dtype(self.field)
 
-    def read(self, run: Run, events: range) -> NDArray[Any]:
-        shape = (len(run.positions), self.shape[1], len(events), *self.shape[3:])
+    def read(self, run: Run, warps: int, events: range) -> NDArray[Any]:
+        shape = (len(run.positions), warps, len(events), *self.shape[3:])
         padding = np.array(np.nan if self.masked else 0, self.dtype)
         if run.event_count <= events.start:
             return np.full(shape, padding)

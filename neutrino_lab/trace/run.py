@@ -43,14 +43,16 @@ class Run:
     def __repr__(self) -> str:
         return f"Run of map '{self.schema.name}', {self.positions}, {self.event_count:,} events"
 
-    def within(self, positions: range) -> Run:
-        """Some of its blocks."""
-        if positions == self.positions:
+    def within(self, positions: range, warps: range | None = None) -> Run:
+        """Some of its blocks. One block can be cut down to `warps`, which then count from 0."""
+        if positions == self.positions and warps is None:
             return self
         heads = self.source.heads()
         size = len(heads.stamp) // len(self.positions)
         start, stop = (end - self.positions.start for end in (positions.start, positions.stop))
-        own, skipped = slice(start * size, stop * size), total(heads.cell_count[: start * size])
+        first, last = (0, (stop - start) * size) if warps is None else (warps.start, warps.stop)
+        own = slice(start * size + first, start * size + last)
+        skipped = total(heads.cell_count[: own.start])
         cells = range(skipped, skipped + total(heads.cell_count[own]))
         return replace(
             self,

@@ -1,6 +1,7 @@
 """A few blocks are read without the others, and give what the whole launch does."""
 
 import pickle
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -64,6 +65,9 @@ SELECTIONS = [
     {"grid": slice(9, 2, -2), "event": -1},
     {"grid": [30, 2, 3], "event": [5, 0]},
     {"grid": slice(4, 4)},
+    {"grid": 9, "warp": slice(1, 1)},
+    {"grid": [9], "warp": slice(1, None)},
+    {"warp": 1},
     {"event": slice(0, 0)},
 ]
 
@@ -84,12 +88,13 @@ def test_selections_from_a_dataset(chunk_values, is_saved, monkeypatch, tmp_path
 
 
 def test_a_selection_decodes_only_its_blocks(monkeypatch):
-    decode, decoded = Run.decode, set()
+    decode, decoded, extent = Run.decode, set(), attrgetter("positions", "event_count")
     view = launched(0)["dmat"]
-    monkeypatch.setattr(Run, "decode", lambda *a: decoded.add(a[0].positions) or decode(*a))
+    monkeypatch.setattr(Run, "decode", lambda *a: decoded.add(extent(a[0])) or decode(*a))
     view.sel(grid=7).compute()
+    view.sel(grid=8, warp=1).compute()
     view.addr[10:12].mean().compute()
-    assert decoded == {range(7, 8), range(10, 12)}
+    assert decoded == {(range(7, 8), 4), (range(8, 9), 2), (range(10, 12), 8)}
 
 
 def test_lazy_values_of_warps_act_as_arrays(monkeypatch):
