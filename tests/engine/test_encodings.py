@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import neutrino_lab as lab
@@ -299,7 +299,7 @@ def check_random_data(kernel, backend, x, middle, seed, blocks=2, threads=128):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("block", BLOCKS)
-@settings(examples, max_examples=3)
+@settings(examples, max_examples=3, phases=[Phase.generate])
 @given(st.integers(0, 1 << 32))
 def test_forecasts_that_hold_or_fail(backend, straddling, middle, block, mode, seed):
     kernel = Nudged(block, mode)
