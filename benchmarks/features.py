@@ -26,7 +26,7 @@ from neutrino_lab.viz.widget import ExplorerWidget
 from tests.analysis.large import ANALYSES
 
 SIZES = ("tiny", "large")
-_REPEATS, _ENOUGH_SECONDS = 2, 1.5
+_REPEATS, _ENOUGH_SECONDS = 2, 2.5
 _VIEWS = ("dmat", "block_cdf", "sm_timeline", "warp_timeline", "throughput", "roofline")
 
 #: A feature, its interface and the work to time.
