@@ -26,11 +26,9 @@ def baseline() -> Tables:
 def held_out() -> Tables:
     """24 CUDA kernels that no probe is tuned for, timed as the baseline is. The second table has
     Nsight Compute's counts for the same code, as geometric means of probed over unprobed."""
-    with profiles.start() as profiler:
-        profiler.await_start()
-        rows = slowdowns.measure(HELD_OUT.workloads)
-        yield slowdowns.table(rows)
-        counts = profiles.ratios(profiler).reset_index()
+    rows = slowdowns.measure(HELD_OUT.workloads)
+    yield slowdowns.table(rows)
+    counts = profiles.ratios().reset_index()
     columns = counts.groupby(slowdowns.headings(counts), sort=False)[[*profiles.METRICS.values()]]
     yield columns.agg(statistics.geometric_mean).T.map("{:.2f}".format).rename_axis("Count")
     own = counts[counts.probe == "dmat"].merge(rows)

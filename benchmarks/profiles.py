@@ -31,13 +31,13 @@ CASES = list(product(HELD_OUT.elements_per_thread, PROBES, ROUTES))
 _REGISTER_STEPS = (32, 40, 48, 64, 80, 128, 255)
 
 
-def start() -> nsight.Nsight:
-    return nsight.Nsight(_launch_all, "--metrics=" + ",".join(METRICS))
-
-
-def ratios(profiler: nsight.Nsight) -> pd.DataFrame:
+def ratios() -> pd.DataFrame:
     """Probed over unprobed, in a row for each kernel, probe and route."""
-    counts = profiler.finish()[1][list(METRICS)].rename(columns=METRICS)
+    with ProcessPoolExecutor(8, get_context("spawn")) as pool:
+        # This fills the cache, which is slow under Nsight Compute.
+        list(pool.map(_build, *zip(*CASES, strict=True)))
+    with nsight.Nsight(_launch_all, "--metrics=" + ",".join(METRICS)) as profiler:
+        counts = profiler.finish()[1][list(METRICS)].rename(columns=METRICS)
     plain, probed = counts[: -len(CASES)], counts[-len(CASES) :]
     probed.index = pd.MultiIndex.from_tuples(CASES, names=["kernel", "probe", "route"])
     return probed.div(plain.set_axis(list(HELD_OUT.elements_per_thread)), level="kernel")
@@ -61,8 +61,6 @@ def _build(kernel: str, probe: str, route: str) -> Instrumented:
 
 
 def _launch_all() -> None:
-    with ProcessPoolExecutor(8, get_context("fork")) as pool:
-        built = list(pool.map(_build, *zip(*CASES, strict=True)))
     driver = drivers.connect()
     driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0))
     values = [*map(_uploaded, inputs(SIDE)), struct.pack("<i", SIDE)]
@@ -73,9 +71,9 @@ def _launch_all() -> None:
     for name, grid in grids.items():
         function = driver.handle("cuModuleGetFunction", module, name.encode())
         driver.launch(function, grid, block, 0, 0, values)
-    for (name, probe, _), each in zip(CASES, built, strict=True):
-        options = Options(load_probe(probe), memusage=True)
-        Unhooked(_image(), each, grids[name], block, arena).run(options, values)
+    for name, probe, route in CASES:
+        built, options = _build(name, probe, route), Options(load_probe(probe), memusage=True)
+        Unhooked(_image(), built, grids[name], block, arena).run(options, values)
 
 
 def _uploaded(array: np.ndarray) -> bytes:

@@ -17,11 +17,14 @@ class Lanes:
         self.lane: Value = emit.op("lane", Type.U32)
         self.is_leader = emit.binary("eq", self.lane if converged else self._below(), 0)
 
-    def in_loop(self, zero: Value) -> "Lanes":
-        """With a `zero` that may change for all it knows, the assembler hoists nothing."""
+    def in_loop(self, zero: Value, *, stay_together: bool) -> "Lanes":
+        """With a `zero` that may change for all it knows, the assembler hoists nothing.
+
+        Only lanes that `stay_together`, with no others, can be asked again who they are.
+        """
         lanes = copy.copy(self)
         lanes.lane = self.emit.binary("or", self.emit.op("lane", Type.U32), zero)
-        if not self.converged:
+        if stay_together and not self.converged:
             lanes.members = self.emit.op("active", self.everyone.type)
         return lanes
 

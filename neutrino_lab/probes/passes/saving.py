@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -180,16 +181,20 @@ class ArrayWriter:
     ) -> tuple[Room, Value]:
         """Each turn writes a note, if one is needed. The last also takes room for the events.
 
-        A turn that finds no room gets a chunk and starts again, which spares registers. Returns
-        the events' room and form.
+        Returns the events' room and form.
         """
         lanes = active.lanes
         emit, stream, noted, fits = lanes.emit, self.stream, burst.noted, lanes.all(fits)
         notes = emit.select(fits, sum(not each.is_tested for each in noted), len(noted))
         notes = active.only(notes)
+        # A turn that finds no room gets a chunk and starts again, which spares registers. But ptxas
+        # takes such a loop for a spin, and lets absent lanes go on without waiting for these.
+        retries = lanes.converged or bool(self._held)
+        loops = retries or bool(noted[1:])
         emit.assign(_TURN, 0)
-        with emit.repeated() as repeat_if:
-            lanes = lanes.in_loop(emit.binary("shr", _TURN, 16))
+        with emit.repeated() if loops else nullcontext() as repeat_if:
+            if loops:
+                lanes = lanes.in_loop(emit.binary("shr", _TURN, 16), stay_together=retries)
             turn = emit.op("mov", Type.U32, _TURN) if noted[1:] else u32(0)
             slots, words = [each.slot for each in noted], _words_of(emit, noted, turn)
             note = Note(lanes, self._forms, slots, turn, words, stamped=self._is_merged)
@@ -197,17 +202,24 @@ class ArrayWriter:
             goes_on = emit.binary("lt", emit.add(turn, 1), notes) if noted[1:] else FALSE
             note_cells = emit.select(has_note, note.cells, 0)
             cells = emit.add(note_cells, emit.select(goes_on, 0, active.only(record.cells())))
-            cursor, is_taken = stream.take_at_once(lanes, cells, TRUE)
+            if retries:
+                cursor, is_taken = stream.take_at_once(lanes, cells, TRUE)
+                room = replace(stream.taken(lanes, cursor, for_all=True), granted=is_taken)
+            else:
+                lost = emit.select(goes_on, 0, self._record_count(burst, active))
+                room, is_taken = stream.reserve(lanes, cells, lost, for_all=True), TRUE
+                cursor = room.cursor
             emit.assign(_CURSOR, emit.add(cursor, note_cells))
             emit.assign(_TURN, emit.add(_TURN, 1), is_taken)
             emit.assign(_AGAIN, goes_on)
-            room = stream.taken(lanes, cursor, for_all=True)
-            note.write(replace(room, granted=emit.both(is_taken, has_note)), burst.stamp)
-            with emit.rarely(emit.negate(is_taken)):
-                lost = self._record_count(burst, active)
-                emit.assign(_AGAIN, stream.refill(lanes, cells, lost))
-                emit.assign(_CURSOR, 0)
-            repeat_if(lanes.any(_AGAIN))
+            note.write(replace(room, granted=emit.both(room.granted, has_note)), burst.stamp)
+            if retries:
+                with emit.rarely(emit.negate(is_taken)):
+                    lost = self._record_count(burst, active)
+                    emit.assign(_AGAIN, stream.refill(lanes, cells, lost))
+                    emit.assign(_CURSOR, 0)
+            if repeat_if:
+                repeat_if(lanes.any(_AGAIN) if retries else goes_on)
         tags = (self._number(emit, burst, record, fitting=x) for x in (True, fits == TRUE))
         return stream.room(active.lanes, _CURSOR), emit.select(fits, *tags)
 
