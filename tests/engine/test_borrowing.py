@@ -15,6 +15,7 @@ from neutrino_lab.engine.sass import building, linking, planning
 from neutrino_lab.engine.sass.usage import UNIFORM, bit, usage
 from neutrino_lab.engine.source_map import SourceMap
 from neutrino_lab.probes.ir import Rarely
+from tests.engine.nudged_kernels import Nudged
 from tests.engine.scoreboard import races
 from tests.engine.support import CROWDED
 from tests.engine.test_splicing import CAPABILITIES, SOURCE, cubin
@@ -163,3 +164,12 @@ def test_a_slab_fits_the_vector_path_and_not_the_scalar_one(monkeypatch):
     assert len(built.sites) == 10
     # A header, and a cell for each of two accesses.
     assert built.layouts[0].slab_cells == 3
+
+
+@pytest.mark.parametrize("probe", ["dmat", "gmem_bytes", "block_sched", "overview"])
+def test_a_probe_that_must_be_frugal_takes_no_uniform_predicate(monkeypatch, probe):
+    monkeypatch.setattr("neutrino_lab.engine.sass.uniform._FOR_CODE", 99)
+    _, lines, own = spliced(monkeypatch, cubin(90, Nudged("all", "guarded", "walk").source), probe)
+    added = [line.text for line, is_own in zip(lines, own, strict=True) if not is_own]
+    assert [text for text in added if re.search(r"\bUP\d", text)] == []
+    assert races(lines, own) == []

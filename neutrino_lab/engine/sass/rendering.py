@@ -109,7 +109,8 @@ class _Marker:
                     held.add(reg)
             if isinstance(node, Rarely):
                 rewritten += [pin for reg in changed for pin in self._write_state(reg)]
-                guard = self._agreed(node.guard) if is_rare else node.guard
+                is_disguised = is_rare or self._style.is_frugal
+                guard = self._agreed(node.guard) if is_disguised else node.guard
                 rewritten += self._emit.take()
                 self._zero = None
                 body, self._zero = self.rewrite(node.body, is_rare=True), None
@@ -151,11 +152,7 @@ class _Marker:
         if op.name in _CROSS_LANE:
             op = replace(op, args=(*op.args[:-1], wrap(-1, Type.U32)))
         if op.name in (*_CROSS_LANE, "active"):
-            return (
-                self._disguised(op)
-                if is_rare or (style.is_frugal and op.name == "active")
-                else [op]
-            )
+            return self._disguised(op) if is_rare or style.is_frugal else [op]
         if op.name == "sync":
             return []
         if division.needs_expanding(op):
