@@ -24,8 +24,9 @@ def baseline() -> Tables:
 
 
 def held_out() -> Tables:
-    """24 CUDA kernels that no probe is tuned for, timed as the baseline is. The second table has
-    Nsight Compute's counts for the same code, as geometric means of probed over unprobed."""
+    """24 CUDA kernels that no probe is tuned for, timed as the baseline is. The other tables have
+    Nsight Compute's counts for the same code, as probed over unprobed, and their geometric means.
+    """
     rows = slowdowns.measure(HELD_OUT.workloads)
     yield slowdowns.table(rows)
     counts = profiles.ratios().reset_index()

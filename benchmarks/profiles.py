@@ -25,7 +25,7 @@ from neutrino_lab.engine.ptx import assembler
 from neutrino_lab.engine.ptx.building import Target
 from neutrino_lab.probes import load_probe
 
-METRICS = {"smsp__inst_executed.sum": "instructions", "dram__bytes.sum": "DRAM bytes"}
+METRICS = {"smsp__inst_executed.sum": "instructions", "lts__t_bytes.sum": "L2 bytes"}
 CASES = list(product(HELD_OUT.elements_per_thread, PROBES, ROUTES))
 #: The most registers with which each number of 256-thread blocks fits on an SM.
 _REGISTER_STEPS = (32, 40, 48, 64, 80, 128, 255)

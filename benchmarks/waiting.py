@@ -16,13 +16,26 @@ import torch
 import neutrino_lab as lab
 from benchmarks import nsight
 from benchmarks.triton_baseline import workloads
-from neutrino_lab.engine import cache
+from neutrino_lab.engine import cache, profiling
+from neutrino_lab.engine.cuda.attachment import Attachment
+from neutrino_lab.engine.cuda.context import Context
+from neutrino_lab.engine.cuda.device_memory import DeviceMemory
+from neutrino_lab.engine.cuda.request import GpuRequest
+from neutrino_lab.engine.origins import Origins
 
 REPEATS, THREADS, FURTHER = 9, 1 << 24, 8
 INCREMENT = """__global__ void increment(int* p, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) p[i] += 1;
 }"""
+STAGES = {
+    "hooking and unhooking": [(profiling, "attach"), (Attachment, "detach")],
+    "naming lines and tensors": [(Origins, n) for n in ("__init__", "mark", "tensors", "close")],
+    "finding and loading the probed kernel": [(GpuRequest, "prepare")],
+    "taking and zeroing device memory": [(DeviceMemory, "__init__"), (DeviceMemory, "clear")],
+    "copying to the host": [(DeviceMemory, "read")],
+    "freeing both": [(Context, "release")],
+}
 NSIGHT = {
     "Nsight Compute, byte counters": f"--metrics={nsight.BYTE_COUNTERS}",
     "Nsight Compute, each instruction": "--section=SourceCounters",
@@ -33,7 +46,7 @@ def one_launch() -> pd.DataFrame:
     values = torch.zeros(THREADS, dtype=torch.int32, device="cuda")
     run = partial(lab.Kernel(INCREMENT)[THREADS // 256, 256], values, THREADS)
     rows = {f"`{probe}`": _parts(run, probe) for probe in ("dmat", "block_sched")}
-    return pd.DataFrame(rows).T.map("{:.1f}".format).rename_axis("Probe")
+    return pd.DataFrame(rows).map("{:.1f}".format).rename_axis("2^24 threads")
 
 
 def _parts(run: Callable[[], object], probe: str) -> dict[str, float]:
@@ -42,13 +55,36 @@ def _parts(run: Callable[[], object], probe: str) -> dict[str, float]:
     traces.pop()[0].records(probe, blocks=range(1))
     block = _milliseconds(lambda: traces.append(_profile(run, probe)))
     read = _milliseconds(lambda: traces.pop()[0].records(probe, blocks=range(1)))
+    parts = _where_it_goes(lambda: traces.append(_profile(run, probe)))
     longer = _milliseconds(lambda: traces.append(_profile(run, probe, 1 + FURTHER)), 3)
     return {
         "A block with one launch": block,
-        "Of that, the kernel": traces[-1][0].duration_us / 1000,
+        "of that, the kernel": traces[-1][0].duration_us / 1000,
+        **parts,
         "The first read": read,
         "Each further launch": (longer - block) / FURTHER,
     }
+
+
+def _where_it_goes(block: Callable[[], object]) -> dict[str, float]:
+    """As means."""
+    spent = dict.fromkeys(STAGES, 0.0)
+
+    def timed(stage: str, function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **keywords: object) -> object:
+            spent[stage] -= time.perf_counter()
+            result = function(*arguments, **keywords)
+            spent[stage] += time.perf_counter()
+            return result
+
+        return call
+
+    with ExitStack() as patches:
+        for stage, places in STAGES.items():
+            for owner, name in places:
+                patches.enter_context(patch.object(owner, name, timed(stage, getattr(owner, name))))
+        _milliseconds(block)
+    return {stage: 1000 * seconds / REPEATS for stage, seconds in spent.items()}
 
 
 def baselines() -> pd.DataFrame:
