@@ -31,6 +31,8 @@ HAS_LOW_WORDS = 1 << 14  # the active lanes' low words follow, as they are not l
 HAS_HIGH_WORDS = 1 << 15  # their high words follow, as they differ
 #: The form number of a cell that says which lane wrote the records after it.
 LEADER_CHANGE = (1 << FORM_BITS) - 1
+#: One record can hold this many, even in one cell.
+MOST_EVENTS = 32
 #: Clock readings keep this many bits, which at 2 GHz is 39 hours.
 CLOCK_BITS = 48
 

@@ -317,6 +317,15 @@ def test_a_block_whose_last_warp_is_partial(backend, straddling, middle, block, 
 
 
 @pytest.mark.parametrize("backend", ["cpu"])
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_saved_trace_has_the_same_addresses(backend, straddling, middle, tmp_path, block):
+    """A burst can have more events than cells."""
+    kernel, data = Nudged(block), Data.regular(steps=20)
+    lab.Trace([kernel.run(backend, straddling, data)]).save(tmp_path / "trace.zip")
+    assert recorded(lab.open(tmp_path / "trace.zip")[0], middle) == kernel.expected(data)
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
 @pytest.mark.parametrize(
     ("mode", "warp_registers"), [*((mode, 0) for mode in MODES), ("whole", 2), ("guarded", 2)]
 )

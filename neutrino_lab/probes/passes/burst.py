@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from neutrino_lab.probes.ir import Const, Value
-from neutrino_lab.probes.layout import CELL_WORDS, Origin, Source
+from neutrino_lab.probes.layout import CELL_WORDS, MOST_EVENTS, Origin, Source
 from neutrino_lab.probes.passes.binding import BoundSave
 from neutrino_lab.probes.passes.encoding import Forms
 from neutrino_lab.probes.passes.fitting import Fit, Kin, Pair, choose_fit
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
-
-_MOST_SAVES = 32
 
 
 @dataclass(eq=False)
@@ -64,7 +62,7 @@ class Burst:
         self.events: list[Event] = []
         self._fits: dict[Value, Fit] = {}
         self._plain: dict[tuple[Value, Value | None], Plain] = {}
-        for bound in saves[:_MOST_SAVES]:
+        for bound in saves[:MOST_EVENTS]:
             if self.events and not self._accepts(bound):
                 break
             self._add(bound)

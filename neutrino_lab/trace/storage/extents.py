@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from neutrino_lab.probes.layout import MOST_EVENTS
 from neutrino_lab.trace.storage.arrays import ArraySpec
 from neutrino_lab.trace.storage.folder import Folder, explained
 from neutrino_lab.trace.streams import Heads, Streams
@@ -78,8 +79,9 @@ class StoredStreams:
     def heads(self) -> Heads:
         heads = Heads(*self.warps.read("F").T)
         cells, events = heads.cell_count, heads.event_count
-        # The decoder trusts these. Every stream has a header, and every event a cell.
-        sound = (events >= 0) & (events < cells) & (heads.dropped >= 0)
+        # The decoder trusts these. Every stream has a header, and every record a cell.
+        records = -(-events // MOST_EVENTS)
+        sound = (events >= 0) & (records < cells) & (heads.dropped >= 0)
         if not sound.all() or cells.sum(dtype=np.float64) != len(self.cells.wanted):
             with explained(self.cells.folder.place):
                 raise ValueError(f"the counts of map '{self.cells.name}' are inconsistent")
