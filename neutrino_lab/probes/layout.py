@@ -100,9 +100,9 @@ class Form:
     There it is left out unless the tag says HAS_MASK.
 
     A note has the leader's value at `word`, of `bits` bits. From `strides_word` on, it has what
-    each bit of the lane number adds to the low word: only for the first bit, if the lanes are
-    `evenly_spaced`. An event is followed by the `attached` notes that it needs. The next `more`
-    forms describe further events of its record. One whose mask is empty did not happen.
+    each bit of the lane number adds to the low word. An event is followed by the `attached` notes
+    that it needs. The next `more` forms describe further events of its record. One whose mask is
+    empty did not happen.
     """
 
     cells: int
@@ -112,7 +112,6 @@ class Form:
     word: int = 0
     bits: int = 0
     strides_word: int = 0
-    evenly_spaced: bool = False
     attached: int = 0
     more: int = 0
     sources: tuple[Source, ...] = ()

@@ -19,7 +19,7 @@ from neutrino_lab.probes.layout import (
 
 # The columns of `Tables.forms`.
 CELLS, STAMPED, MASK_WORD, SLOT, NOTE_WORD, NOTE_BITS = range(6)
-STRIDES_WORD, EVEN, ATTACHED, MORE, PLAIN_EVENTS = range(6, 11)
+STRIDES_WORD, ATTACHED, MORE, PLAIN_EVENTS = range(6, 10)
 # The columns of `Tables.sources`.
 ORIGIN, WORD, BITS, OFFSET, BASE, PATTERN, SCALE, SIGNED, SHIFT, PITCH = range(10)
 #: What compacting gives in place of a number, if the records are unsound.
@@ -60,7 +60,7 @@ def _tabulate(layout: MapLayout) -> Tables:
     for number, form in enumerate(layout.forms, 1):
         forms[number] = (
             *(form.cells, form.stamped, _mask_word(form), form.slot),
-            *(form.word, form.bits, form.strides_word, form.evenly_spaced, form.attached),
+            *(form.word, form.bits, form.strides_word, form.attached),
             *(form.more, _plain_events(layout.forms[number - 1 : number + form.more])),
         )
         for column, source in enumerate(form.sources):
@@ -87,7 +87,7 @@ def _is_sound(index: int, layout: MapLayout, slots: int) -> bool:
     """The decoder does not check its indices, and a layout can come from a file."""
     form, mask_words = layout.forms[index], layout.warp_size // 32
     words, sharing = form.cells * CELL_WORDS, layout.forms[index : index + 1 + form.more]
-    strides = 1 if form.evenly_spaced else layout.warp_size.bit_length() - 1
+    strides = layout.warp_size.bit_length() - 1
     spans = [(source.word, source.bits // 32) for source in form.sources]
     spans += [(each.word, 2 + mask_words) for each in form.sources if each.origin is Origin.PAIR]
     spans += [(each.pitch, 1) for each in form.sources if 1 << each.shift % 8 < layout.warp_size]

@@ -30,9 +30,10 @@ FIELDS = (
     Field("addr", Type.U64, True, Unit.ADDRESS),
 )
 FORMS = (
-    Form(1, True, attached=1, sources=(Source(Origin.STAMP), Source(Origin.LANES, base=0))),
-    Form(1, False, slot=0, word=1, bits=64, strides_word=3, evenly_spaced=True),
+    Form(1, True, attached=1, sources=(Source(Origin.STAMP), Source(Origin.SPACED, 2, 64))),
+    Form(1, False, slot=0, word=1, bits=64),
 )
+NOTED = (replace(FORMS[0], sources=(Source(Origin.STAMP), Source(Origin.LANES, base=0))), FORMS[1])
 BASE = 5 << 32
 
 
@@ -49,8 +50,8 @@ def several_threads(monkeypatch):
 
 def event(clock, first, mask=None):
     """Lane `i` reads `BASE + first + 4 * i`."""
-    head = [1, clock, 0, 0] if mask is None else [1 | HAS_MASK, clock, 0, 0, *words(mask), 0, 0]
-    return [*head, 2, first, 5, 4]
+    tag, masks = (1, []) if mask is None else (1 | HAS_MASK, [*words(mask), 0, 0])
+    return [tag, clock, first, 4 << 17 | 5, *masks, 2, 0, 0, 0]
 
 
 def words(value):
@@ -136,7 +137,7 @@ def test_a_cap_within_slabs():
 def test_lanes_that_are_written_out(lanes):
     lows, highs = [n * n for n in range(lanes)], list(range(lanes))
     note = [2 | HAS_LOW_WORDS | HAS_HIGH_WORDS, 0, 0, 0, *lows, *highs]
-    view = launch_from(lanes, [[1, 7, 0, 0, *note]], 40)[0].dataset("m", masked=False)
+    view = launch_from(lanes, [[1, 7, 0, 0, *note]], 40, forms=NOTED)[0].dataset("m", masked=False)
     assert view.addr.values.ravel().tolist() == [n << 32 | n * n for n in range(lanes)]
 
 
@@ -144,7 +145,7 @@ def test_a_list_has_only_the_lanes_of_its_mask(lanes):
     mask, flags = 1 << lanes - 1 | 0b1010, HAS_MASK | HAS_LOW_WORDS | HAS_HIGH_WORDS
     note = [2 | flags, 0, 0, 0, *words(mask), 0, 0, 7, 8, 9, 0, 1, 2, 3, 0]
     slab = [1 | HAS_MASK, 0, 0, 0, *words(mask), 0, 0, *note]
-    records = launch_from(lanes, [slab], 7)[0].records("m")
+    records = launch_from(lanes, [slab], 7, forms=NOTED)[0].records("m")
     assert records.lane.tolist() == [1, 3, lanes - 1]
     assert records.addr.tolist() == [1 << 32 | 7, 2 << 32 | 8, 3 << 32 | 9]
 

@@ -34,11 +34,7 @@ def _apply_note(cells: Cells, at: int, forms: Integers, slots: Integers) -> None
     for lane in range(warp_size):
         if lane and not tag & HAS_LOW_WORDS:
             bit += (lane & (lane - 1)) == 0
-            stride = 0
-            if strides and forms[form, column.EVEN]:
-                stride = word_at(cells, at, strides) << bit
-            elif strides:
-                stride = word_at(cells, at, strides + bit)
+            stride = word_at(cells, at, strides + bit) if strides else 0
             slots[scratch, lane] = slots[scratch, lane - (1 << bit)] + stride
         if mask >> lane & 1:
             low = word_at(cells, lows, listed) if tag & HAS_LOW_WORDS else slots[scratch, lane]
