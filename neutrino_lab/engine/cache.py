@@ -5,7 +5,7 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from platformdirs import user_cache_path
 
 T = TypeVar("T")
+Inputs = TypeVar("Inputs")
 
 _DISK_BYTES = 1 << 30
 #: Each of these folders keeps its own share of the room, so that a write lists few files.
@@ -30,18 +31,32 @@ def cached(
     encode: Callable[[T], bytes],
     decode: Callable[[bytes], T],
 ) -> T:
-    """A cache folder that is damaged, full or read-only only costs time."""
-    key = hashlib.sha256(repr((_generator_digest(), inputs)).encode()).hexdigest()
-    value: T | None = _recent.pop(key, None)
-    if value is None and (data := _read(_path(key))) is not None:
-        value = decode(data)
-    if value is None:
-        _write(_path(key), encode(value := make()))
+    return cached_each([inputs], lambda _: [make()], encode, decode)[0]
+
+
+def cached_each(
+    inputs: Sequence[Inputs],
+    make: Callable[[list[Inputs]], Iterable[T]],
+    encode: Callable[[T], bytes],
+    decode: Callable[[bytes], T],
+) -> list[T]:
+    """`make` gets all that are missing. A folder that is damaged, full or read-only costs time."""
+    keys = [hashlib.sha256(repr((_generator_digest(), x)).encode()).hexdigest() for x in inputs]
+    values: dict[str, T] = {}
+    for key in keys:
+        if (recent := _recent.pop(key, None)) is not None:
+            values[key] = recent
+        elif (data := _read(_path(key))) is not None:
+            values[key] = decode(data)
+    if missing := {key: x for key, x in zip(keys, inputs, strict=True) if key not in values}:
+        for key, value in zip(missing, make(list(missing.values())), strict=True):
+            values[key] = value
+            _write(_path(key), encode(value))
     with _lock:
-        _recent[key] = value
-        if len(_recent) > _MEMORY_ENTRIES:
+        _recent.update(values)
+        while len(_recent) > _MEMORY_ENTRIES:
             del _recent[next(iter(_recent))]
-    return value
+    return [values[key] for key in keys]
 
 
 @cache

@@ -3,8 +3,9 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import islice
 
 from neutrino_lab.engine.sass.usage import Usage, split_operands, usage
 from neutrino_lab.engine.tools import Process
@@ -77,6 +78,20 @@ def disassemble(code: Sequence[int], capability: int) -> list[Line]:
     if not found or len(found) != len(code):
         found = _decode_afresh(command, code)
     return [Line(int(at, 16), bits, *rest) for bits, (at, *rest) in zip(code, found, strict=True)]
+
+
+def disassemble_each(codes: Sequence[Sequence[int]], capability: int) -> list[list[Line]]:
+    """In one run of nvdisasm, which is slow to start."""
+    lines = iter(disassemble([bits for code in codes for bits in code], capability))
+    listings = (list(islice(lines, len(code))) for code in codes)
+    return [[_moved_up(line, own[0].address) for line in own] for own in listings]
+
+
+def _moved_up(line: Line, distance: int) -> Line:
+    arguments = line.arguments
+    if line.target is not None:
+        arguments = hex(line.target - distance).join(arguments.rsplit(hex(line.target), 1))
+    return replace(line, address=line.address - distance, arguments=arguments)
 
 
 def _decode_afresh(command: Sequence[str], code: Sequence[int]) -> list[tuple[str, ...]]:

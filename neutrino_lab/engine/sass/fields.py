@@ -42,7 +42,7 @@ def find_fields(lines: Sequence[Line], capability: int) -> list[tuple[tuple[Fiel
             width = arch.uniform_register_bits if file == "UR" else place.count
             fields[index].append((file, place.first, width))
     return [
-        (tuple(own), replace(line, arguments=spelled.arguments))
+        (tuple(own), replace(line, arguments=spelled.arguments) if line.target is None else line)
         for own, line, spelled in zip(fields, lines, decoded, strict=False)
     ]
 

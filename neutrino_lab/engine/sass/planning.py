@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from neutrino_lab.engine.ptx.building import Target
 from neutrino_lab.engine.sass.borrowing import (
@@ -20,7 +19,7 @@ from neutrino_lab.engine.sass.hazards import Hazards
 from neutrino_lab.engine.sass.liveness import union
 from neutrino_lab.engine.sass.rendering import FIRST_OTHER, FIRST_STATE, Style, render
 from neutrino_lab.engine.sass.splicing import Plan
-from neutrino_lab.engine.sass.templates import Template, template
+from neutrino_lab.engine.sass.templates import templates
 from neutrino_lab.engine.sass.uniform import UniformRegisters
 from neutrino_lab.engine.sass.usage import GENERAL, members
 from neutrino_lab.errors import InstrumentError
@@ -59,12 +58,7 @@ class Pieces:
         rendered = [render(code, style) if code else None for code in codes]
         # At the entry and the exit, all of the kernel's registers are free.
         texts = {each.ptx: number >= 2 for number, each in enumerate(rendered) if each}
-
-        def compile_(ptx: str) -> Template:
-            return template(ptx, capability, target.assemblers, is_tight=texts[ptx])
-
-        with ThreadPoolExecutor() as threads:
-            compiled = dict(zip(texts, threads.map(compile_, texts), strict=True))
+        compiled = dict(zip(texts, templates(texts, capability, target.assemblers), strict=True))
         self.entry, self.exit, *inner = (
             Piece(compiled[each.ptx], each.ports) if each else None for each in rendered
         )

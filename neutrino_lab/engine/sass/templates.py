@@ -3,15 +3,22 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
-from neutrino_lab.engine.cache import cached
+from neutrino_lab.engine.cache import cached_each
 from neutrino_lab.engine.cubin import Cubin
 from neutrino_lab.engine.ptx.assembler import Assembler, assemble
 from neutrino_lab.engine.sass import elf_editing, encoding, liveness
-from neutrino_lab.engine.sass.disassembly import INSTRUCTION_BYTES, Line, disassemble, from_bytes
+from neutrino_lab.engine.sass.disassembly import (
+    INSTRUCTION_BYTES,
+    Line,
+    disassemble_each,
+    from_bytes,
+)
 from neutrino_lab.engine.sass.encoding import GUARD, NEGATION, Architecture, Bits
 from neutrino_lab.engine.sass.fields import Field, find_fields
 from neutrino_lab.engine.sass.liveness import union
@@ -81,17 +88,26 @@ class Template:
     has_place_for_instruction: bool
 
 
-def template(
-    ptx: str, capability: int, assemblers: Sequence[Assembler], *, is_tight: bool
-) -> Template:
-    """If it `is_tight`, few registers matter more than a quick schedule."""
-    inputs = (ptx, capability, assemblers, is_tight)
-    return cached(inputs, lambda: _compile(*inputs), _encode, _decode)
+def templates(
+    texts: Mapping[str, bool], capability: int, assemblers: Sequence[Assembler]
+) -> list[Template]:
+    """For each text: whether it is tight, so that few registers matter more than its schedule."""
+
+    def make(missing: list[tuple[str, bool, int, Sequence[Assembler]]]) -> Iterator[Template]:
+        with ThreadPoolExecutor() as threads:
+            cubins = list(threads.map(lambda inputs: _assemble(*inputs), missing))
+        codes = [from_bytes(cubin.section_data(".text.fragment")) for cubin in cubins]
+        listings = list(map(_spliceable, disassemble_each(codes, capability)))
+        fields = iter(find_fields([line for lines in listings for line in lines], capability))
+        for cubin, lines in zip(cubins, listings, strict=True):
+            argument = elf_editing.argument_place(cubin, "fragment", 0)[0]
+            yield _describe(lines, list(islice(fields, len(lines))), capability, argument)
+
+    inputs = [(ptx, is_tight, capability, assemblers) for ptx, is_tight in texts.items()]
+    return cached_each(inputs, make, _encode, _decode)
 
 
-def _compile(
-    ptx: str, capability: int, assemblers: Sequence[Assembler], is_tight: bool
-) -> Template:
+def _assemble(ptx: str, is_tight: bool, capability: int, assemblers: Sequence[Assembler]) -> Cubin:
     text = f".version {_VERSIONS[capability // 10]}\n.target sm_75\n.address_size 64\n{ptx}"
     for limit, ballast in _TIGHT_LIMITS * is_tight + _REGISTER_LIMITS:
         options = [f"-maxrregcount={limit}"]
@@ -100,7 +116,11 @@ def _compile(
         )
         if not cubin.stack_bytes("fragment"):
             break
-    stack, *rest = disassemble(from_bytes(cubin.section_data(".text.fragment")), capability)
+    return cubin
+
+
+def _spliceable(compiled: list[Line]) -> list[Line]:
+    stack, *rest = compiled
     lines = _predicated(_reachable([_nothing(stack), *map(_without_predicate_file, rest)]))
     forbidden = [line.text for line in lines if _FORBIDDEN.search(line.text)]
     if forbidden := forbidden + [stack.text] * (stack.operands[0] != "R1"):
@@ -108,15 +128,17 @@ def _compile(
             f"The probe compiles to '{forbidden[0]}', which cannot be spliced. "
             "Simplify the probe, or build the kernel with its PTX."
         )
-    return _describe(lines, capability, elf_editing.argument_place(cubin, "fragment", 0)[0])
+    return lines
 
 
-def _describe(lines: list[Line], capability: int, argument: int) -> Template:
+def _describe(
+    lines: list[Line], learnt: list[tuple[tuple[Field, ...], Line]], capability: int, argument: int
+) -> Template:
     arch = encoding.architecture(capability)
     markers = {n: _marker(line) for n, line in enumerate(lines) if line.opcode in ("LDS", "STS")}
     effects = [n for n, each in markers.items() if each.port != PIN and not each.is_input]
     texts, fields = [line.text for line in lines], {}
-    for index, (found, spelled) in enumerate(find_fields(lines, capability)):
+    for index, (found, spelled) in enumerate(learnt):
         fields[index], lines[index] = found, spelled
     for index, marker in markers.items():
         lines[index] = _as_move(lines[index], marker, arch)
