@@ -5,10 +5,10 @@ from typing import Any
 
 from neutrino_lab.errors import PtxSyntaxError
 
-_COMMENT = r"//[^\n]*|/\*.*?\*/"
+COMMENT = r"//[^\n]*|/\*.*?\*/"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(
-    rf"""\s*+(?:(?:{_COMMENT}|\#[^\n]*)\s*+)*+
+    rf"""\s*+(?:(?:{COMMENT}|\#[^\n]*)\s*+)*+
     (?: (?P<word>[A-Za-z_$%][\w$]*+(?:(?:\.|::)[\w$]++)*+)
       | (?P<directive>\.[A-Za-z_]\w*(?:::\w+)*)
       | (?P<number>0[xXfFdD][0-9a-fA-F]+U?|0[bB][01]+U?|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?)
@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 )
 #: Up to the next of a pair of brackets.
 _BRACKETS = {
-    pair[0]: re.compile(rf'(?:[^{pair}/"]++|{_COMMENT}|{_STRING}|/)*+([{pair}])', re.DOTALL)
+    pair[0]: re.compile(rf'(?:[^{pair}/"]++|{COMMENT}|{_STRING}|/)*+([{pair}])', re.DOTALL)
     for pair in ("{}", "()")
 }
 

@@ -70,6 +70,11 @@ def two_loads(between="", first="ld.global.u32 %r0, [%own];", second=LOAD):
     return f"{first}\n{USE}\n{between}\n{second}\nst.global.v2.u32 [%own], {{%r1, %r2}};"
 
 
+def test_a_load_with_a_comment_inside_it_moves():
+    body = two_loads(second="ld.global.u32 %r1, // the second word\n [%own+4];")
+    assert order(body, USE, "[%own+4];") == ["[%own+4];", USE]
+
+
 @pytest.mark.parametrize(
     "between",
     [

@@ -1,5 +1,6 @@
 """Make the fragments of one function: visit each site, and group the visits into runs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from neutrino_lab.probes.schema import Type
 from neutrino_lab.probes.tracepoints import FUNCTION
 from neutrino_lab.ptx_syntax import Instruction
 from neutrino_lab.ptx_syntax.flow import BRANCHES, EXITS
+from neutrino_lab.ptx_syntax.tokens import COMMENT
 
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "cp")
 
@@ -102,6 +104,8 @@ class FragmentMaker:
 
     def _move(self, instruction: Instruction) -> None:
         text = self._plan.module.text[instruction.start : instruction.end - 1]
+        # Its lines will be joined, so a comment would take the rest with it.
+        text = re.sub(COMMENT, " ", text, flags=re.DOTALL)
         self._fragments.moved.append(instruction)
         self._add(self._span(instruction)[0], [verbatim(text)])
 

@@ -3,6 +3,7 @@
 A route's forecast only chooses what to try. Values that fail their test get a note instead.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
@@ -20,7 +21,7 @@ Encoded = tuple[list[Value], Value]
 
 
 @dataclass(eq=False)
-class Fit:
+class Fit(ABC):
     """How one value is stored."""
 
     value: Value
@@ -33,12 +34,12 @@ class Fit:
     def size(self, warp_size: int) -> int:
         return 2
 
+    @abstractmethod
     def encode(self, lanes: Lanes, *, by_lane: bool) -> Encoded:
         """Its words, and whether they are right for this lane.
 
         With `by_lane`, the decoder will know which lane wrote them. It assumes lane 0 otherwise.
         """
-        raise NotImplementedError
 
     def source(self) -> Source:
         return self.noted_source()
