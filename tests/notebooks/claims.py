@@ -29,7 +29,7 @@ assert tails["blocks per SM"].tolist() == [1, 2, 2, 2]
 *whole_waves, extra_head = tails["tail effect, %"]
 assert max(whole_waves) < 10 and extra_head > 15
 lead = _.older / _.younger
-assert abs(lead["two blocks"] - 1) < 0.04 and 1.04 < lead["two, mma.sync"] < 1.35
+assert abs(lead["two blocks"] - 1) < 0.04 and 1.04 < lead["two, mma.sync"] < 2.2 / 1.8
 assert _.alone["two, mma.sync"] > _.younger["two, mma.sync"] and _.speedup["two blocks"] > 1.1
 """,
     "5-your-own-probe": """

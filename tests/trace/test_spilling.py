@@ -145,7 +145,7 @@ def test_reading_and_saving_again_take_a_fraction_of_the_records(saved, large, t
 
 
 def test_runs_pickle_small_and_decode_alone(saved, large):
-    for launch, most in ((saved, 5000), (large, 1.1 * 65536 * 16)):
+    for launch, most in ((saved, 4200), (large, 1.1 * 65536 * 16)):
         pickles = [pickle.dumps(run) for run in launch.runs("dmat")]
         assert max(map(len, pickles)) < most
         batches = [pickle.loads(each).decode(["addr", "clock"]) for each in pickles]
