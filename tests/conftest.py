@@ -29,9 +29,10 @@ def backend(route, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache_folder(tmp_path_factory):
-    """The workers of one run share it."""
+    """The workers of one run share it. What earlier runs compiled then changes no result."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NEUTRINO_CACHE", str(folder / "cache"))
+        patch.setenv("TRITON_CACHE_DIR", str(folder / "triton"))
         yield

@@ -19,7 +19,8 @@ def is_ptx(text: str) -> bool:
 class Image:
     """`machine_code` is the cubin that runs, and `ptx` is empty if there is none for that.
 
-    `sources` has the text of files that are not on disk.
+    `sources` has the text of files that are not on disk. `present_paths` says where the files
+    that the code names are now, if that is known.
     """
 
     def __init__(self, ptx: str, machine_code: Cubin | None = None) -> None:
@@ -28,6 +29,7 @@ class Image:
         self.ptx = ptx if ptx.isascii() else ptx.encode("ascii", "replace").decode()
         self.machine_code = machine_code
         self.sources: dict[str, str] = {}
+        self.present_paths: dict[str, str] = {}
 
     @classmethod
     def read(
@@ -42,6 +44,9 @@ class Image:
             return cls(_text(data), running)
         running = running or Cubin(data)
         return cls(running.ptx or "", running)
+
+    def present_path(self, file: str) -> str:
+        return self.present_paths.get(file, file)
 
     @property
     def is_from_machine_code(self) -> bool:

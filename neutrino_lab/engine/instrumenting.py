@@ -168,8 +168,10 @@ def _cached(
     route: Route, make: _Maker, image: Image, kernel: str, probe: Probe, target: Target
 ) -> Instrumented:
     sources = SourceMap(image, kernel, of_machine_code=route == "sass")
-    spans = sources.spans if uses_regions(probe) else None
-    parts = (route, image.digest, kernel, probe.sources, probe.focus, spans, target)
+    marks = (sources.spans, sources.unread_files) if uses_regions(probe) else None
+    # A notebook's cells have new paths after each restart, and most builds do not depend on them.
+    paths = image.present_paths if probe.focus.lines or probe.focus.exclude_lines else None
+    parts = (route, image.digest, kernel, probe.sources, probe.focus, marks, paths, target)
     return cached(parts, lambda: make(image, kernel, probe, target, sources), _encode, _decode)
 
 

@@ -94,12 +94,17 @@ class Series:
 
 
 def kernel_code(image: Image, built: Instrumented) -> KernelCode:
-    sources = {file: text for file in built.files if (text := source_text(image, file))}
+    present = image.present_path
+    sources = {present(file): text for file in built.files if (text := source_text(image, file))}
+    sites = tuple(
+        replace(site, file=present(site.file))
+        if site.file and site.file != present(site.file)
+        else site
+        for site in built.sites
+    )
     extra = None if built.route == "cpu" else built.extra_registers
     registers = None if extra is None else built.registers - extra
-    return KernelCode(
-        built.original or image.ptx, sources, built.sites, registers, extra, built.regions
-    )
+    return KernelCode(built.original or image.ptx, sources, sites, registers, extra, built.regions)
 
 
 def _plan_words(plan: BufferPlan) -> tuple[int, bytes]:

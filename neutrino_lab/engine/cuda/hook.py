@@ -119,7 +119,8 @@ class Hook(Watcher):
         with self._driver.using(handle):
             if (original := self._originals.get(key)) is None:
                 original = self._originals[key] = Original(self._driver, call.function)
-                original.settings = self._capture.origins.settings(original.name)
+                original.settings, paths = self._capture.origins.triton_launch(original.name)
+                original.present_paths = paths or self.captured_paths(call, original.name)
             request = GpuRequest(self.loader, context, original, call)
         series = self._series[handle, call.key] = self._capture.series(request)
         return series

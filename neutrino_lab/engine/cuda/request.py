@@ -81,6 +81,7 @@ class GpuRequest(Request):
     def _image(self) -> Image:
         original = self.original
         image = original.image = original.image or self.loader.image(self.context, original)
+        image.present_paths |= original.present_paths
         if not original.variant.code_hash:
             digest = code_hash(image, original.symbol)
             original.variant = replace(original.variant, code_hash=digest)

@@ -43,6 +43,7 @@ class Original:
         self.vendor = closed_library(self.name)
         self.image: Image | None = None
         self.settings: tuple[tuple[str, str], ...] = ()
+        self.present_paths: dict[str, str] = {}
         #: The reason for a failure is kept too, so that it costs time only once.
         self.built: dict[Target, Instrumented | str] = {}
         self.substitutes: dict[Instrumented, Substitute] = {}

@@ -12,6 +12,7 @@ from neutrino_lab.engine.image import Image
 from neutrino_lab.engine.kernel.arguments import ALIGNMENT, Arguments, DeviceArray, as_array
 from neutrino_lab.engine.kernel.compiled import Compiled
 from neutrino_lab.engine.kernel.parameters import Parameter
+from neutrino_lab.engine.origins.triton_files import present_paths
 from neutrino_lab.engine.origins.triton_settings import of_kernel
 from neutrino_lab.engine.ptx.selection import WARP_SIZE
 from neutrino_lab.errors import KernelError
@@ -87,6 +88,7 @@ class Jit:
         if key not in self._variants:
             kernel = self._build(call, hints, options, capability)
             image = Image(kernel.asm["ptx"])
+            image.present_paths = present_paths(kernel)
             # Triton appends pointers to scratch memory.
             unused = len(image.module.functions[kernel.name].params) - len(call.parameters)
             parameters = call.parameters + [Parameter("scratch", 8, True)] * unused

@@ -105,7 +105,7 @@ def _load(driver: Driver, context: int, capability: int, compiled: Compiled) -> 
         except InstrumentError as error:
             raise KernelError(str(error)) from None
         image = Image(source.ptx, Cubin(binary))
-        image.sources = source.sources
+        image.sources, image.present_paths = source.sources, source.present_paths
         images.remember(image)
         modules[number] = driver.handle("cuModuleLoadData", binary), image
     return driver.handle("cuModuleGetFunction", modules[number][0], compiled.symbol.encode())

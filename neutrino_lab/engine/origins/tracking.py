@@ -21,7 +21,7 @@ from neutrino_lab.engine.origins.imports import when_imported
 from neutrino_lab.engine.origins.modules import Modules
 from neutrino_lab.engine.origins.nvtx import Nvtx
 from neutrino_lab.engine.origins.pytorch import NO_BACKWARD, PyTorch
-from neutrino_lab.engine.origins.staging import Settings
+from neutrino_lab.engine.origins.triton_settings import TritonLaunch
 from neutrino_lab.engine.origins.variables import Assignment, Variables, distinct
 from neutrino_lab.trace.metadata import Origin, Tensor
 
@@ -114,9 +114,11 @@ class Origins:
             self._unfinished[caller] = _Unfinished(found, pointers, assignments, update)
         return found
 
-    def settings(self, kernel: str) -> Settings:
-        staged = staging.current()
-        return staged.settings if staged else triton_settings.of_stack(sys._getframe(1), kernel)
+    def triton_launch(self, kernel: str) -> TritonLaunch:
+        """Empty for a kernel that is not Triton's."""
+        if staged := staging.current():
+            return TritonLaunch(staged.settings, {})
+        return triton_settings.of_stack(sys._getframe(1), kernel)
 
     def on_synchronize(self) -> None:
         """The program is about to wait for the whole device."""

@@ -1,11 +1,12 @@
-"""The constants, warps and stages of the Triton kernel that a stack is launching."""
+"""The constants, warps, stages and files of the Triton kernel that a stack is launching."""
 
 from collections.abc import Mapping
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from neutrino_lab.engine.origins import frames
 from neutrino_lab.engine.origins.staging import Settings
+from neutrino_lab.engine.origins.triton_files import present_paths
 
 #: The variable that holds the compiled kernel, by module and function.
 _KERNELS = {("triton.runtime.jit", "run"): "kernel", ("triton.compiler.compiler", "runner"): "self"}
@@ -13,7 +14,12 @@ _INDUCTOR = "torch._inductor.runtime.triton_heuristics"
 _DEEPEST = 24
 
 
-def of_stack(frame: FrameType | None, name: str) -> Settings:
+class TritonLaunch(NamedTuple):
+    settings: Settings
+    present_paths: dict[str, str]
+
+
+def of_stack(frame: FrameType | None, name: str) -> TritonLaunch:
     for _ in range(_DEEPEST):
         if frame is None:
             break
@@ -21,11 +27,11 @@ def of_stack(frame: FrameType | None, name: str) -> Settings:
         if variable := _KERNELS.get((str(module), frame.f_code.co_name)):
             kernel = frames.variables(frame).get(variable)
             if getattr(kernel, "name", None) == name:
-                return of_kernel(kernel)
+                return TritonLaunch(of_kernel(kernel), present_paths(kernel))
         elif module == _INDUCTOR and (config := _inductor_config(frames.variables(frame), name)):
-            return _settings(config.kwargs, config)
+            return TritonLaunch(_settings(config.kwargs, config), {})
         frame = frame.f_back
-    return ()
+    return TritonLaunch((), {})
 
 
 def of_kernel(kernel: Any) -> Settings:

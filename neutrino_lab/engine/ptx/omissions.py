@@ -32,6 +32,11 @@ def omissions(
     positions = {position for hook in probe.hooks for position in hook.positions}
     instructions = [each for function in functions for each in function.instructions]
     notes = [*_focus(probe.focus, regions, finder), *_unmatched(probe, sites, regions)]
+    if finder and finder.unread_files:
+        notes.append(
+            f"The regions in {', '.join(finder.unread_files)} are not known, as that source is "
+            "not found. Put it there, or compile the kernel again without its cache."
+        )
     if tracepoints.REGION in positions and regions:
         notes += _untimed_calls(instructions, finder)
     notes += _split_registers(probe, sites, probe.hooks if divergent is None else divergent)

@@ -48,6 +48,8 @@ class SiteFinder:
         #: The frames and regions of all that the probe would attach to without its focus.
         self.candidates: set[tuple[Frames, tuple[str, ...]]] = set()
         spans = sources.spans.values() if uses_regions(probe) else ()
+        #: The files in which regions would have been looked for.
+        self.unread_files = sources.unread_files if uses_regions(probe) else []
         self.regions = tuple(
             dict.fromkeys(s.name for each in spans for s in sorted(each, key=lambda s: s.first))
         )
@@ -83,7 +85,7 @@ class SiteFinder:
         focus = self._probe.focus
         if not focus.chooses_sites:
             return True
-        origin = self._sources.frames(instruction), tuple(self._regions_of(instruction))
+        origin = self._sources.present_frames(instruction), tuple(self._regions_of(instruction))
         self.candidates.add(origin)
         return focus.keeps(*origin)
 

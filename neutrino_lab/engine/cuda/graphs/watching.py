@@ -1,5 +1,6 @@
 """Remember graphs as they are made, within a profile or a `watch_graphs` block."""
 
+import sys
 from contextlib import closing
 from threading import get_ident
 
@@ -10,6 +11,7 @@ from neutrino_lab.engine.cuda.driver import Driver
 from neutrino_lab.engine.cuda.graphs.recording import Recording
 from neutrino_lab.engine.cuda.process_memory import ProcessMemory
 from neutrino_lab.engine.cuda.substitute import Original
+from neutrino_lab.engine.origins import triton_settings
 from neutrino_lab.engine.tickets import explain
 
 _UNWATCHED = (
@@ -18,6 +20,8 @@ _UNWATCHED = (
 )
 #: By its handle, each executable's number, and its recording or why it has none.
 _graphs: dict[int, tuple[int, Recording | str]] = {}
+#: By its handle and name, where the files of each captured Triton kernel are.
+_present_paths: dict[tuple[int, str], dict[str, str]] = {}
 
 
 class Watcher:
@@ -45,7 +49,12 @@ class Watcher:
         if is_captured := self._driver.is_capturing(call.stream):
             original = Original(self._driver, call.function)
             vendors.remember(original.name, original.vendor)
+            if paths := triton_settings.of_stack(sys._getframe(1), original.name).present_paths:
+                _present_paths[call.function, original.name] = paths
         return is_captured
+
+    def captured_paths(self, call: LaunchCall, name: str) -> dict[str, str]:
+        return _present_paths.get((call.function, name), {})
 
     def _on_any_launch(self, number: int, data: CallData) -> None:
         if not data[0]:
