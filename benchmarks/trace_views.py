@@ -139,6 +139,8 @@ def main() -> None:
         print("4 million events, saved as a zip file")
         time_storage(lab.Trace([tiled_launch()]), Path(folder, "one.zip"))
         time_views(lab.open(Path(folder, "one.zip"))[0])
+        print("4 million events in one block, saved")
+        time_views(lab.open(Path(folder, "one.zarr"))[0])
         print("A fresh process", flush=True)
         subprocess.run([sys.executable, "-c", FRESH_PROCESS, Path(folder, "one.zip")], check=True)
         print("The first read of 2^19 warps")

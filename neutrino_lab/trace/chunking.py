@@ -1,5 +1,6 @@
 """How a map's Dataset is cut into Dask's chunks."""
 
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.layers import ArraySliceDep
 from numpy.typing import NDArray
 
+from neutrino_lab.trace import long_warp
 from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.trace.run import Run
 
@@ -44,15 +46,16 @@ class Chunker:
     def __init__(self, records: MapRecords) -> None:
         self._records = records
         # Fields that go to a cluster together share their runs, so the cells are pickled once.
-        self._runs: WeakValueDictionary[range, Run] = WeakValueDictionary()
+        self._runs: WeakValueDictionary[range, _Blocks] = WeakValueDictionary()
 
     def array(self, box: Box, label: str) -> Any:
-        """In chunks of whole blocks where they fit, and otherwise of some of a block's events."""
+        """In chunks of whole blocks if they fit, else of whole warps, else of a warp's events."""
         blocks, warps, events, *lanes = box.shape
-        room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS) // warps)
-        size, name = max(1, room // max(events, 1)), f"{label}-{uuid.uuid4().hex}"
+        room = max(1, min(CHUNK_VALUES // max(lanes, default=1), _CHUNK_EVENTS))
+        whole_warps = max(1, room // max(events, 1))
+        size, name = max(1, whole_warps // warps), f"{label}-{uuid.uuid4().hex}"
         parts = _Pieces(blocks, size, lambda positions: _Part(box, self._run(positions)))
-        chunks = _sizes(blocks, size), (warps,), _sizes(events, room), *((each,) for each in lanes)
+        chunks = tuple(map(_sizes, box.shape, (size, whole_warps, room, *lanes)))
         axes = "gwel"[: len(chunks)]
         # Dask merges a selection into the slices of its `getter`, so no more than that is decoded.
         tasks = blockwise(  # type: ignore[no-untyped-call]
@@ -66,10 +69,31 @@ class Chunker:
         meta = np.empty((0,) * len(axes), box.dtype)
         return dask.array.Array(graph, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
 
-    def _run(self, positions: range) -> Run:
+    def _run(self, positions: range) -> "_Blocks":
         return self._runs.get(positions) or self._runs.setdefault(
-            positions, self._records.run(positions)
+            positions, _Blocks(self._records.run(positions))
         )
+
+
+class _Blocks:
+    """A run, with the bookmarks that the chunks of its long warps share."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._lock = run, threading.Lock()
+        self._long: dict[tuple[range, range | None], long_warp.LongWarp] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Blocks, (self._run,)
+
+    def holding(self, positions: range, warps: range | None, events: range) -> Run:
+        run = self._run.within(positions, warps)
+        is_late = long_warp.BOOKMARK_EVENTS <= events.start < run.event_count
+        if not (is_late and events and len(run.source.heads().stamp) == 1):
+            return run
+        with self._lock:
+            if (positions, warps) not in self._long:
+                self._long[positions, warps] = long_warp.LongWarp(run)
+        return self._long[positions, warps].around(events)
 
 
 @dataclass(frozen=True)
@@ -77,7 +101,7 @@ class _Part:
     """The blocks of a run, indexed as in the whole box."""
 
     box: Box
-    run: Run
+    blocks: _Blocks
 
     def __getitem__(self, key: tuple[Any, ...]) -> NDArray[Any]:
         within = list(key)
@@ -87,7 +111,7 @@ class _Part:
         warps, count = None, self.box.shape[1]
         if len(positions) == 1 and len((narrow := _covering(key[warp]))[0]) < count:
             (warps, within[warp]), count = narrow, len(narrow[0])
-        run = self.run.within(positions, warps)
+        run = self.blocks.holding(positions, warps, events)
         values: NDArray[Any] = self.box.read(run, count, events)[tuple(within)]
         return values
 

@@ -58,6 +58,9 @@ class Slabs:
     def part(self, warps: range, cells: range) -> Slabs:
         return Slabs(*(each[warps.start : warps.stop] for each in vars(self).values()))
 
+    def first_stream(self, cells: range) -> Cells:
+        return self.slabs[0, cells.start : cells.stop]
+
     def load(self) -> Streams:
         cells, used = self.slabs.reshape(-1, CELL_WORDS), total(self.cell_count)
         if used < len(cells):

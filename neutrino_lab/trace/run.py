@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +22,26 @@ from neutrino_lab.trace.warp_starts import Origins, clock_difference, has_one_ev
 ALL_EVENTS = range(1 << 62)
 
 
+class Bookmark(NamedTuple):
+    """The decoder's state between two records of a warp. `event` counts the events before it."""
+
+    cell: int
+    event: int
+    leader: int
+    slots: NDArray[np.int64]
+
+    @classmethod
+    def first(cls, tables: Tables) -> Bookmark:
+        return cls(1, 0, 0, np.zeros((tables.slots + 2, tables.warp_size), np.int64))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     """Blocks that decode on their own, in any thread or process.
 
     Pickling one takes its own cells if they are in memory, and only their place if they are saved.
     `positions` are its places among the recorded blocks, and `blocks` their indices where those
-    differ. `nbytes` is the size of its compact records.
+    differ. `nbytes` is the size of its compact records. A run of one warp can `start` midway.
     """
 
     schema: MapSchema
@@ -39,6 +52,7 @@ class Run:
     tables: Tables
     origins: Origins
     source: StreamSource
+    start: Bookmark | None = None
 
     def __repr__(self) -> str:
         return f"Run of map '{self.schema.name}', {self.positions}, {self.event_count:,} events"
@@ -66,10 +80,14 @@ class Run:
     def decode(self, fields: Sequence[str] | None = None, window: range = ALL_EVENTS) -> Batch:
         """All fields, or the named ones. `window` keeps only those events of each warp."""
         if not has_one_event(self.schema):
-            return self._decode(fields, window)
-        return _merge_events(self._decode(fields, ALL_EVENTS if 0 in window else range(0)))
+            return self._decode(fields, window)[0]
+        return _merge_events(self._decode(fields, ALL_EVENTS if 0 in window else range(0))[0])
 
-    def _decode(self, fields: Sequence[str] | None, window: range) -> Batch:
+    def bookmark(self, event: int) -> Bookmark:
+        """After the record that completes this many events of its one warp, or at the end."""
+        return self._decode((), range(event, event))[1]
+
+    def _decode(self, fields: Sequence[str] | None, window: range) -> tuple[Batch, Bookmark]:
         scalar_fields, lane_fields = self._split_fields(fields)
         chosen, tables, streams = scalar_fields + lane_fields, self.tables, self.source.load()
         warps = warps_of(streams.heads(), self.schema, len(self.positions), self.origins)
@@ -80,6 +98,8 @@ class Run:
         places = np.empty((4, events), np.int64)
         scalars = np.empty((len(scalar_fields), events), np.int64)
         lanes = np.empty((len(lane_fields), events, tables.warp_size), np.int64)
+        start = self.start or Bookmark.first(tables)
+        progress, slots = np.array(start[:3], np.int64), start.slots.copy()
         if not native.call(
             "decode",
             streams.cells,
@@ -88,8 +108,7 @@ class Run:
                 for each in (streams.cell_count, streams.event_count)
             ),
             *(tables.forms, tables.sources[:, chosen]),
-            np.zeros((tables.slots + 2, tables.warp_size), np.int64),
-            *(places, scalars, lanes),
+            *(slots, places, scalars, lanes, progress),
             *(window.start, window.stop, self.positions.start, warps.sm.shape[1]),
         ):
             raise TraceError(f"The records of map '{self.schema.name}' are damaged.")
@@ -104,7 +123,8 @@ class Run:
         mask, position, warp, event = places
         grid = position if self.blocks is None else self.blocks[position - self.positions.start]
         where = self.positions, tables.warp_size, grid, position, warp, event
-        return Batch(*where, mask.view(np.uint64), values, warps)
+        reached = Bookmark._make([*progress.tolist(), slots])
+        return Batch(*where, mask.view(np.uint64), values, warps), reached
 
     def _split_fields(self, wanted: Sequence[str] | None) -> tuple[list[int], list[int]]:
         """Indices of the fields with one value for all lanes, and of those with one for each."""

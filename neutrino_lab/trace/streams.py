@@ -39,6 +39,9 @@ class StreamSource(Protocol):
     def part(self, warps: range, cells: range) -> StreamSource:
         """Some warps, which have those cells. Nothing is read or copied."""
 
+    def first_stream(self, cells: range) -> Cells:
+        """Those cells of its first warp, without reading the others."""
+
     def load(self) -> Streams: ...
 
 
@@ -71,6 +74,9 @@ class Streams:
         own = slice(warps.start, warps.stop)
         counts = self.cell_count[own], self.event_count[own], self.dropped[own]
         return Streams(self.cells[cells.start : cells.stop], *counts)
+
+    def first_stream(self, cells: range) -> Cells:
+        return self.cells[cells.start : cells.stop]
 
     def load(self) -> Streams:
         return self

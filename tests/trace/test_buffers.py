@@ -20,7 +20,7 @@ from neutrino_lab.probes.layout import (
     Source,
 )
 from neutrino_lab.probes.schema import Field, MapSchema, Type, Unit
-from neutrino_lab.trace import compaction, native
+from neutrino_lab.trace import chunking, compaction, long_warp, native
 from neutrino_lab.trace.buffers import read_map
 from neutrino_lab.trace.threads import in_parallel
 from tests.trace.synthetic import launch_of
@@ -99,6 +99,16 @@ def test_slabs(lanes, counts, slab_cells, tmp_path):
         assert each.warps("m").sm.ravel().tolist() == list(range(7))
     # Records are copied only where that frees most of the buffer.
     assert np.shares_memory(launch.maps["m"].source.heads().stamp, cells) == (slab_cells < 40)
+
+
+def test_a_slab_is_read_in_pieces(lanes, monkeypatch):
+    monkeypatch.setattr(chunking, "CHUNK_VALUES", 2 * lanes)
+    monkeypatch.setattr(long_warp, "BOOKMARK_EVENTS", 1)
+    slabs = [[w for n in range(5) for w in event(n, 1000 * warp + n)] for warp in range(2)]
+    launch, _ = launch_from(lanes, slabs, 12)
+    assert isinstance(launch.maps["m"].source, compaction.Slabs)
+    warp, n, lane = np.ogrid[:2, :5, :lanes]
+    np.testing.assert_array_equal(launch["m"].addr[:, 0], BASE + 1000 * warp + n + 4 * lane)
 
 
 def test_lanes_that_diverged_are_merged_by_their_stamps(lanes):

@@ -115,6 +115,7 @@ def decode(
     places: Integers,
     scalars: Integers,
     lanes: Integers,
+    progress: Integers,
     window: tuple[int, int],
     first_block: int,
     block_warps: int,
@@ -126,14 +127,18 @@ def decode(
     those from the start of `window` to before its end are kept.
 
     `slots` ends in two spare rows: zeros, for a source with no slot, and then scratch.
+    `progress` has a cell, the events before it and the leader there. Each warp starts from those,
+    and they end as the last warp's.
     """
     warp_size, end, event, block, place = lanes.shape[2], 0, 0, first_block, -1
+    first_cell, first_seen, first_leader = progress[0], progress[1], progress[2]
     for warp in range(len(cell_counts)):
         block, place = (block + 1, 0) if place + 1 == block_warps else (block, place + 1)
-        at, end = end + 1, end + cell_counts[warp]
+        header, end = end, end + cell_counts[warp]
+        at, seen, leader = header + first_cell, first_seen, first_leader
         if not at <= end <= len(cells):
             return False
-        sm, leader, seen = word_at(cells, at - 1, 0) & 0xFFFF, 0, 0
+        sm = word_at(cells, header, 0) & 0xFFFF
         pending, awaited = -1, 0
         while at < end and seen < window[1]:
             form = word_at(cells, at, 0) & LEADER_CHANGE
@@ -154,10 +159,8 @@ def decode(
             first = word_at(cells, pending, 0) & LEADER_CHANGE
             for form in range(first, first + 1 + forms[first, column.MORE]):
                 mask = mask_at(cells, pending, form, forms, warp_size)
-                if not mask or seen == window[1]:
-                    continue
-                seen += 1
-                if seen <= window[0]:
+                seen += mask != 0
+                if not (mask and window[0] < seen <= window[1]):
                     continue
                 if seen > event_counts[warp] or event >= places.shape[1]:
                     return False
@@ -184,6 +187,7 @@ def decode(
                         )
                 event += 1
             pending = -1
-        if seen != min(event_counts[warp], window[1]):
+        if min(seen, window[1]) != min(event_counts[warp], window[1]):
             return False
+        progress[0], progress[1], progress[2] = at - header, seen, leader
     return True

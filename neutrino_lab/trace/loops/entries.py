@@ -81,6 +81,7 @@ def _decode(arrays: Any, shapes: Any, numbers: Any) -> int:
         _table(arrays, shapes, 6),
         _table(arrays, shapes, 7),
         _cube(arrays, shapes, 8),
+        _row(arrays, shapes, 9),
         (numbers[0], numbers[1]),
         numbers[2],
         numbers[3],

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from neutrino_lab.probes.layout import MOST_EVENTS
 from neutrino_lab.trace.storage.arrays import ArraySpec
 from neutrino_lab.trace.storage.folder import Folder, explained
-from neutrino_lab.trace.streams import Heads, Streams
+from neutrino_lab.trace.streams import Cells, Heads, Streams
 
 _DAMAGED_OR_REPLACED = "is damaged, or was replaced after it was opened"
 
@@ -89,6 +89,9 @@ class StoredStreams:
 
     def part(self, warps: range, cells: range) -> StoredStreams:
         return StoredStreams(self.warps.part(warps), self.cells.part(cells))
+
+    def first_stream(self, cells: range) -> Cells:
+        return self.cells.part(cells).read()
 
     def load(self) -> Streams:
         heads = self.heads()
