@@ -2,6 +2,7 @@
 
 import _thread
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +36,13 @@ class Shield:
     def lower(self) -> None:
         if self._previous and signal.getsignal(signal.SIGINT) == self._handle:
             signal.signal(signal.SIGINT, self._previous)
+
+    def deliver(self) -> None:
+        """Give a held interrupt to the program's handler now, which may raise."""
+        global _is_pending
+        if _is_pending and self._previous:
+            _is_pending = False
+            self._previous(signal.SIGINT, sys._getframe(1))
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         global _is_pending

@@ -115,8 +115,7 @@ class profile:
         try:
             _capture = self._new_capture()
             self._attachment = attach(_capture)
-            if interrupts.is_pending():
-                raise KeyboardInterrupt
+            self._shield.deliver()
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise

@@ -241,6 +241,37 @@ def test_an_interrupt_inside_the_hook_stops_the_cell_after_that_launch(gpu, incr
     assert len(trace.all_launches) == 1
 
 
+@pytest.mark.parametrize("stops", [True, False])
+@pytest.mark.parametrize("when", ["start_timing", "unsubscribe"])
+def test_an_interrupt_at_either_end_of_a_block_reaches_the_programs_handler_once(
+    gpu, increment, monkeypatch, when, stops
+):
+    step, values, heard, raised = getattr(cupti.Cupti, when), zeros(32), [], []
+
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        return step(*args)
+
+    def handler(number, _frame):
+        heard.append(number)
+        if stops and len(heard) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(cupti.Cupti, when, interrupted)
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        with lab.profile("dmat"):
+            launch(increment, 1, 32, values)
+        read(values, 32)
+    except KeyboardInterrupt:
+        raised.append(True)
+    finally:
+        has_run = read(values, 32).all()
+        assert signal.signal(signal.SIGINT, previous) is handler
+    assert (len(heard), bool(raised)) == (1, stops)
+    assert has_run == (when == "unsubscribe" or not stops)
+
+
 def test_an_idle_torch_profiler_is_replaced_and_any_other_tool_refused(gpu, increment, monkeypatch):
     gpu.cupti.held_by_another_tool = True
     monkeypatch.delitem(sys.modules, "torch", raising=False)
