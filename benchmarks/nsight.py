@@ -23,7 +23,9 @@ class Nsight(subprocess.Popen):
     """It starts at once, and runs `function` as far as its call of `await_turn`."""
 
     def __init__(self, function: Callable[[], object], *options: str) -> None:
-        program = f"from {function.__module__} import {function.__name__} as run; run()"
+        # Under `python -m`, the function's own `__module__` is `__main__`.
+        module = function.__globals__["__spec__"].name
+        program = f"from {module} import {function.__name__} as run; run()"
         command = [*_COMMAND, *options, sys.executable, "-c", program]
         super().__init__(command, stdin=PIPE, stdout=PIPE, text=True)
 
