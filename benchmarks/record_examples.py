@@ -2,14 +2,15 @@
 
     python -m benchmarks.record_examples neutrino_lab/trace/examples
 
-It runs the notebooks side by side, and each saves the traces that it shows where there is no GPU.
+It runs the notebooks, and each saves the traces that it shows where there is no GPU.
 """
 
 import os
 import re
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -19,6 +20,8 @@ import nbformat
 import neutrino_lab as lab
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+#: It compares the paces of blocks, so it gets the GPU to itself.
+_RUNS_ALONE = "4-tail-effect"
 HEADS, TOKENS, DEPTH = 24, 2048, 64
 
 
@@ -27,6 +30,17 @@ def execute(path: Path, *last_cells: str) -> nbformat.NotebookNode:
     notebook.cells += map(nbformat.v4.new_code_cell, last_cells)
     resources = {"metadata": {"path": str(path.parent)}}
     return nbclient.NotebookClient(notebook, resources=resources).execute()
+
+
+def execute_all(last_cells: Mapping[str, str]) -> dict[str, Future[nbformat.NotebookNode]]:
+    """All but one run side by side. They have ended when this returns."""
+    runs: dict[str, Future[nbformat.NotebookNode]] = {}
+    with ThreadPoolExecutor(len(NOTEBOOKS)) as pool:
+        for path in sorted(NOTEBOOKS, key=lambda path: path.stem == _RUNS_ALONE):
+            if path.stem == _RUNS_ALONE:
+                wait(runs.values())
+            runs[path.stem] = pool.submit(execute, path, last_cells.get(path.stem, ""))
+    return runs
 
 
 def attention() -> lab.Trace:
@@ -66,8 +80,8 @@ def publish(recorded: Path, folder: Path) -> None:
 def main(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as recorded:
         os.environ.update(NEUTRINO_RECORD=recorded, NEUTRINO_BACKEND="gpu")
-        with ThreadPoolExecutor(len(NOTEBOOKS)) as pool:
-            list(pool.map(execute, NOTEBOOKS))
+        for run in execute_all({}).values():
+            run.result()
         attention().save(Path(recorded, "attention.zip"))
         publish(Path(recorded), folder)
 

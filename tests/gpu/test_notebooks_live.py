@@ -1,12 +1,10 @@
-"""The seven notebooks, live. They run side by side, and their claims are those of an H100."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""The seven notebooks, live. Their claims are those of an H100."""
 
 import pytest
 
 pytest.importorskip("nbclient")
 
-from benchmarks.record_examples import NOTEBOOKS, execute
+from benchmarks.record_examples import execute_all
 from tests.notebooks.claims import CLAIMS, printed
 
 
@@ -14,8 +12,8 @@ from tests.notebooks.claims import CLAIMS, printed
 def test_every_notebook_runs_live_and_shows_what_it_says(tmp_path, monkeypatch):
     monkeypatch.setenv("NEUTRINO_BACKEND", "gpu")
     monkeypatch.setenv("NEUTRINO_RECORD", str(tmp_path))
-    with ThreadPoolExecutor(len(NOTEBOOKS)) as pool:
-        runs = {path.stem: pool.submit(execute, path, CLAIMS[path.stem]) for path in NOTEBOOKS}
+    runs = execute_all(CLAIMS)
+    assert runs.keys() == CLAIMS.keys()
     failures = [f"{name}: {run.exception()}" for name, run in runs.items() if run.exception()]
     assert not failures, "\n".join(failures)
     for run in runs.values():

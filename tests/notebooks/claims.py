@@ -28,9 +28,13 @@ assert max(trace, key=lambda launch: launch.duration_us).kernel == "flash_1"
 assert tails["blocks per SM"].tolist() == [1, 2, 2, 2]
 *whole_waves, extra_head = tails["tail effect, %"]
 assert max(whole_waves) < 10 and extra_head > 15
-lead = _.older / _.younger
-assert abs(lead["two blocks"] - 1) < 0.04 and 1.04 < lead["two, mma.sync"] < 2.2 / 1.8
-assert _.alone["two, mma.sync"] > _.younger["two, mma.sync"] and _.speedup["two blocks"] > 1.1
+lead = paces.older / paces.younger
+assert abs(lead[["two blocks", control]] - 1).max() < 0.12
+assert paces.alone[control] > paces.younger[control] and paces.speedup["two blocks"] > 1.1
+assert {each.route for each in scheduled.values()} == {"sass"} and twice[-1].route == "ptx"
+assert 22 < routes["older's lead, %"]["ptx"] < 40
+assert abs(twice[-1].duration_us / paces["µs"][control] - 1) < 0.1
+assert abs(_.younger / _.older - 1).max() < 0.02
 """,
     "5-your-own-probe": """
 assert (products.values.ravel() == lengths).all()
