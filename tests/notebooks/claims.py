@@ -28,12 +28,11 @@ assert max(trace, key=lambda launch: launch.duration_us).kernel == "flash_1"
 assert tails["blocks per SM"].tolist() == [1, 2, 2, 2]
 *whole_waves, extra_head = tails["tail effect, %"]
 assert max(whole_waves) < 10 and extra_head > 15
-lead = paces.older / paces.younger
-assert abs(lead[["two blocks", control]] - 1).max() < 0.12
-assert paces.alone[control] > paces.younger[control] and paces.speedup["two blocks"] > 1.1
-assert {each.route for each in scheduled.values()} == {"sass"} and twice[-1].route == "ptx"
-assert 22 < routes["older's lead, %"]["ptx"] < 40
-assert abs(twice[-1].duration_us / paces["µs"][control] - 1) < 0.1
+wgmma, mma = shared
+assert abs(leads.ptx[wgmma]) < 4 and 22 < leads.ptx[mma] < 40 and abs(leads.sass).max() < 12
+assert paces.alone[mma] > paces.younger[mma] and paces.speedup[wgmma] > 1.1
+assert {each.route for each in scheduled.values()} == {"sass"} and by_ptx[mma].route == "ptx"
+assert abs(by_ptx[mma].duration_us / paces["µs"][mma] - 1) < 0.1
 assert abs(_.younger / _.older - 1).max() < 0.02
 """,
     "5-your-own-probe": """
