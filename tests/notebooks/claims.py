@@ -29,7 +29,10 @@ assert tails["blocks per SM"].tolist() == [1, 2, 2, 2]
 *whole_waves, extra_head = tails["tail effect, %"]
 assert max(whole_waves) < 10 and extra_head > 15
 wgmma, mma = shared
-assert abs(leads.ptx[wgmma]) < 4 and 22 < leads.ptx[mma] < 40 and abs(leads.sass).max() < 12
+assert abs(leads.sass).max() < 12, leads
+# An SM's blocks keep step or part by a tenth. How many part varies, so SASS is the control.
+assert abs(leads.ptx[wgmma] - leads.sass[wgmma]) < 4, leads
+assert 22 < leads.ptx[mma] < 40, leads
 assert paces.alone[mma] > paces.younger[mma] and paces.speedup[wgmma] > 1.1
 assert {each.route for each in scheduled.values()} == {"sass"} and by_ptx[mma].route == "ptx"
 assert abs(by_ptx[mma].duration_us / paces["µs"][mma] - 1) < 0.1
