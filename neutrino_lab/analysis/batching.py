@@ -5,19 +5,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from neutrino_lab.analysis.reporting import tracked
 from neutrino_lab.trace import Batch, Launch, Run
 from neutrino_lab.trace.threads import core_count
 
-T = TypeVar("T")
-
 # Each thread holds a decoded batch, and the merge soon limits what more of them would gain.
 _MOST_THREADS = 4
 
 
-def map_batches(
+def map_batches[T](
     launch: Launch,
     name: str,
     fields: Sequence[str] | None,
@@ -44,7 +42,7 @@ def map_batches(
             yield from _in_order(partial(pool.submit, work), parts, 2 * threads)
 
 
-def merge_batches(
+def merge_batches[T](
     launch: Launch,
     name: str,
     fields: Sequence[str] | None,
@@ -55,7 +53,7 @@ def merge_batches(
     return reduce(merge, map_batches(launch, name, fields, function))
 
 
-def _apply(function: Callable[[Batch], T], fields: Sequence[str] | None, run: Run) -> T:
+def _apply[T](function: Callable[[Batch], T], fields: Sequence[str] | None, run: Run) -> T:
     return function(run.decode(fields))
 
 

@@ -8,7 +8,7 @@ import ctypes
 import hashlib
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from neutrino_lab.trace import native
 
 Integers = NDArray[np.int64]
-F = TypeVar("F", bound=Callable[..., object])
 
 #: A product with this has well mixed high bits.
 SCRAMBLER = 0x2545F4914F6CDD1D
@@ -30,12 +29,12 @@ _OPTIONS = {
 }
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., object]](function: F) -> F:
     """A loop for Python to call. Arrays that it writes must be contiguous."""
     return cast(F, _Loop(function))
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., object]](function: F) -> F:
     """A part of loops. Called from Python, it runs as Python."""
     return cast(F, _Part(function))
 

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-T = TypeVar("T")
 #: Takes the steps that are done, and their total.
 Reporter = Callable[[int, int], None]
 
@@ -21,7 +19,7 @@ def reporting_to(reporter: Reporter) -> Iterator[None]:
         _reporter.reset(token)
 
 
-def tracked(steps: Iterable[T], total: int) -> Iterator[T]:
+def tracked[T](steps: Iterable[T], total: int) -> Iterator[T]:
     report = _reporter.get()
     for done, step in enumerate(steps, 1):
         if report:

@@ -1,6 +1,7 @@
 """Amounts over time, in bins whose width need not be known before the first batch."""
 
 from dataclasses import dataclass
+from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ def check_bins(bins: int) -> None:
         raise TraceError(f"bins must be a whole number from 1 to {MOST_BINS}, not {bins!r}.")
 
 
-def bin_shift(last: int, bins: int) -> int:
+def bin_shift(last: SupportsInt, bins: int) -> int:
     """Bins of `1 << shift` ticks are the narrowest of which `bins` reach past the tick `last`."""
     return (int(last) // bins).bit_length()
 
@@ -29,9 +30,7 @@ class Binned:
     shift: int
 
     @classmethod
-    def of(
-        cls, rows: Integers, times: Integers, amounts: NDArray[np.generic], bins: int
-    ) -> "Binned":
+    def of(cls, rows: Integers, times: Integers, amounts: NDArray[Any], bins: int) -> "Binned":
         if not len(times):
             return cls(np.zeros((0, 0)), 0)
         shift = bin_shift(last := times.max(), bins)

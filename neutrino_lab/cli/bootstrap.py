@@ -16,8 +16,8 @@ def start() -> bool:
         python = sys.executable
         message = (
             f"[error] Process {os.getpid()} runs unprobed. {python} cannot import neutrino_lab "
-            f"({error}). Install it there, with Python 3.11 or later: {python} -m pip install "
-            "neutrino-lab\n"
+            f"({error}). Install it there, with Python 3.14 or later. In its clone, run: "
+            f"{python} -m pip install .\n"
         )
         os.write(2, os.fsencode(message))
         return False

@@ -12,7 +12,7 @@ from neutrino_lab.engine.cuda import cupti, driver
 from neutrino_lab.errors import NeutrinoError, SetupError
 from neutrino_lab.trace.collector import collector_paused
 
-_REINSTALL = "Install it again: pip install --force-reinstall neutrino-lab"
+_REINSTALL = "Install it again, in its clone: pip install --force-reinstall ."
 _KERNEL = "__global__ void doctor(int* p) { p[threadIdx.x] += 1; }"
 _THREADS = 64
 

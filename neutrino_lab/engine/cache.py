@@ -8,12 +8,9 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from platformdirs import user_cache_path
-
-T = TypeVar("T")
-Inputs = TypeVar("Inputs")
 
 _DISK_BYTES = 1 << 30
 #: Each of these folders keeps its own share of the room, so that a write lists few files.
@@ -25,7 +22,7 @@ _recent: dict[str, Any] = {}
 _lock = threading.Lock()
 
 
-def cached(
+def cached[T](
     inputs: object,
     make: Callable[[], T],
     encode: Callable[[T], bytes],
@@ -34,7 +31,7 @@ def cached(
     return cached_each([inputs], lambda _: [make()], encode, decode)[0]
 
 
-def cached_each(
+def cached_each[Inputs, T](
     inputs: Sequence[Inputs],
     make: Callable[[list[Inputs]], Iterable[T]],
     encode: Callable[[T], bytes],

@@ -7,9 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 #: The longest wait for the GPU, whose kernels may themselves be waiting for the program.
 PATIENCE_SECONDS = 5.0
@@ -17,7 +15,7 @@ _protected: set[CodeType] = set()
 _is_pending = False
 
 
-def protected(function: F) -> F:
+def protected[F: Callable[..., Any]](function: F) -> F:
     """While a `Shield` is up, an interrupt within this function waits for `resume`."""
     _protected.add(function.__code__)
     return function

@@ -27,8 +27,8 @@ class Ticket:
     `timings` makes a row, and sets further fields. They are None until the device has reported.
 
     Each object that outlives a launch brings the program's next full garbage collection closer.
-    So `details` mostly holds what the collector ignores, and `unread` stands for `maps` until
-    they are needed.
+    So the values of `details` are mostly what the collector ignores, and `unread` stands for
+    `maps` until they are needed.
     """
 
     info: LaunchInfo

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -23,8 +24,6 @@ TRACE_SUFFIX, TABLE_SUFFIX = ".zarr", ".benchmark.csv"
 _lock, _exit = threading.RLock(), os._exit
 _has_tried = False
 _running: "_Process | None" = None
-#: The profiles of the processes that this one was forked from. Their files are not its to close.
-_inherited: list[object] = []
 
 
 def new_run(*, benchmark: bool = False, **keywords: Any) -> Any:
@@ -128,7 +127,8 @@ def _finish_and_exit(status: int) -> NoReturn:
 def _forget_parent() -> None:
     global _lock, _has_tried, _running
     if _running:
-        _inherited.append(_running)
+        # The parent's profile is not ours to close, and Python's exit would close its generators.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((_running, profiling._capture)))
         profiling._running, profiling._capture = threading.Lock(), None
     _lock, _has_tried, _running = threading.RLock(), False, None
 

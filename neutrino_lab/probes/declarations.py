@@ -4,14 +4,12 @@ import difflib
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TypeVar, get_args
+from typing import get_args
 
 from neutrino_lab.probes import tracepoints
 from neutrino_lab.probes.ir import Const, wrap
 from neutrino_lab.probes.schema import Field, Level, MapType, Type
 from neutrino_lab.probes.source import Refusal, Source, suggest
-
-T = TypeVar("T")
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 MAP_TYPES: tuple[MapType, ...] = get_args(MapType)
@@ -29,7 +27,7 @@ _LARGEST_FLOATS = {Type.F32: (2 - 2**-23) * 2.0**127, Type.F64: sys.float_info.m
 _STATE_SPACES = ("global", "shared", "shared::cta", "shared::cluster", "local", "const", "param")
 
 
-def choice(value: object, choices: Sequence[T], noun: str) -> T:
+def choice[T](value: object, choices: Sequence[T], noun: str) -> T:
     for each in choices:
         if type(each) is type(value) and each == value:
             return each

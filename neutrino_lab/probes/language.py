@@ -4,11 +4,9 @@ Probes are compiled from their source and never executed, so nothing here does a
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeAlias
 
-_T = TypeVar("_T")
-_Number = TypeVar("_Number", int, float)
-_Level: TypeAlias = Literal["thread", "warp"]
+type _Level = Literal["thread", "warp"]
 
 u32: TypeAlias = int
 """An unsigned 32-bit integer. `u32(x)` converts: integers wrap, and floats saturate."""
@@ -23,19 +21,19 @@ f32: TypeAlias = float
 f64: TypeAlias = float
 """A 64-bit float. `f64(x)` rounds to the nearest."""
 
-per_lane: TypeAlias = Annotated[_T, "per lane"]
+type per_lane[T] = Annotated[T, "per lane"]
 """`per_lane[T]` gives a field of a warp-level map one value for each lane."""
-key: TypeAlias = Annotated[_T, "key"]
+type key[T] = Annotated[T, "key"]
 """`key[T]` is an integer that picks the row of a hash map. Keys have at most 64 bits in all."""
-count: TypeAlias = int
+type count = int
 """A field of a hash map that counts saves. `save` takes no value for it."""
-sum: TypeAlias = Annotated[_T, "sum"]
+type sum[T] = Annotated[T, "sum"]
 """`sum[T]` is a field of a hash map that adds up its values."""
-min: TypeAlias = Annotated[_T, "min"]
+type min[T] = Annotated[T, "min"]
 """`min[T]` is a field of a hash map that keeps the least value."""
-max: TypeAlias = Annotated[_T, "max"]
+type max[T] = Annotated[T, "max"]
 """`max[T]` is a field of a hash map that keeps the greatest value."""
-histogram: TypeAlias = Annotated[_T, "histogram"]
+type histogram[T] = Annotated[T, "histogram"]
 """`histogram[T]` is a field of a hash map that counts unsigned values: 0, 1, 2–3, 4–7 and so on."""
 
 addr: u64 = 0
@@ -165,15 +163,15 @@ def ballot(condition: float) -> u64:
     """A bit for each of the active lanes in which `condition` holds."""
 
 
-def warp_sum(value: _Number) -> _Number:
+def warp_sum[Number: (int, float)](value: Number) -> Number:
     """The sum over the active lanes, in the type of `value`."""
 
 
-def warp_min(value: _Number) -> _Number:
+def warp_min[Number: (int, float)](value: Number) -> Number:
     """The least value among the active lanes."""
 
 
-def warp_max(value: _Number) -> _Number:
+def warp_max[Number: (int, float)](value: Number) -> Number:
     """The greatest value among the active lanes."""
 
 

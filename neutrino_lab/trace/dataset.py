@@ -48,7 +48,9 @@ def map_dataset(launch: Launch, records: MapRecords, masked: bool) -> xr.Dataset
     variables = {}
     chunker = Chunker(records)
 
-    def lazy(field: Field | None, shape: tuple[int, ...], attributes: Any) -> xr.Variable:
+    def lazy(
+        field: Field | None, shape: tuple[int, ...], attributes: Any
+    ) -> "xr.Variable[Any, Any]":
         array = chunker.array(_Padded(field, shape, masked), field.name if field else "valid")
         return xr.Variable(_DIMENSIONS[: len(shape)], array, attributes)
 

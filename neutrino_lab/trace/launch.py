@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, Never, TypeVar
+from typing import TYPE_CHECKING, Any, Never
 
 from neutrino_lab.errors import TraceError
 from neutrino_lab.probes.sampling import sampled_blocks
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 #: An array or a ring has records for each warp, and a hash map one table for the launch.
 Map = MapRecords | MapTable
 
-T = TypeVar("T")
-
 
 class NoSuchMapError(TraceError, KeyError):
     """A launch has no map of a name."""
@@ -48,7 +46,7 @@ class NoSuchMapError(TraceError, KeyError):
     __str__ = Exception.__str__
 
 
-class _FromInfo(Generic[T]):
+class _FromInfo[T]:
     """A read-only attribute that lies in a launch's `info`, or `within` a part of that."""
 
     def __init__(self, within: str = "") -> None:

@@ -4,10 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 #: Memory bandwidth limits what more would gain.
 _MOST_THREADS = 8
@@ -18,7 +14,7 @@ def core_count() -> int:
     return min(allowed or 1, _MOST_THREADS)
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`map`, of which nothing still runs once it has returned or raised.
 
     Unlike an executor, it works while the interpreter exits, when a command's trace is finished.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from neutrino_lab import analysis
 from neutrino_lab.analysis.access_index import Accesses
@@ -12,7 +12,6 @@ from neutrino_lab.trace.records import MapRecords
 from neutrino_lab.viz.dmat_view import DmatView
 from neutrino_lab.viz.findings_list import FindingsList
 
-T = TypeVar("T")
 #: Past this many events, what the first picture does not need waits until the user asks for it.
 MANY_EVENTS = 1 << 22
 _KEPT_DMATS = 3
@@ -44,7 +43,7 @@ class Contents:
     def latest_dmat(self) -> DmatView | None:
         return next(reversed(self._dmats.values()), None)
 
-    def of(self, function: Callable[..., T], *arguments: Any) -> T:
+    def of[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(launch, *arguments)`, computed once."""
         if (key := (function, *arguments)) not in self._kept:
             self._kept[key] = function(self.launch, *arguments)

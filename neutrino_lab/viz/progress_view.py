@@ -30,7 +30,7 @@ class ProgressView(FixedView):
 
         counts = launch.warps(name).event_count.sum(1)
         self.title, self.stamp = f"Progress per block ({name})", sample_stamp(launch)
-        caption = f"{counted(counts.sum(), 'event', 'events')} in "
+        caption = f"{counted(int(counts.sum()), 'event', 'events')} in "
         caption += counted(busy := int(np.count_nonzero(counts)), "block", "blocks")
         if len(lines) < busy:
             caption += f", of which {len(lines):,} are drawn"

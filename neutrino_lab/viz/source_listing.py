@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
-from pygments.lexers import get_lexer_by_name
+from pygments.lexers import CudaLexer, PythonLexer
 from pygments.token import Token
 
 from neutrino_lab.analysis.site_figures import SiteFigure
@@ -134,8 +134,8 @@ class Listing:
 @lru_cache(_KEPT_FILES)
 def _highlighted(code: str, last: int) -> list[str]:
     """Each line as HTML, at least up to the line `last`."""
-    language = "cuda" if re.search("__global__|__device__|#include", code) else "python"
-    lexer, found = get_lexer_by_name(language), [""]
+    lexer = CudaLexer() if re.search("__global__|__device__|#include", code) else PythonLexer()
+    found = [""]
     for _, kind, text in lexer.get_tokens_unprocessed(code.expandtabs(4) + "\n"):
         css = _token_class(kind)
         first, *rest = (

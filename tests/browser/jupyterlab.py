@@ -4,7 +4,7 @@ import io
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import nbformat
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from playwright.sync_api import Locator, Page
 
-T = TypeVar("T")
 #: Generous, as the first picture compiles Numba's loops, perhaps on a busy machine.
 PATIENCE_S = 120
 
@@ -38,7 +37,7 @@ _FIGURE_STATE = """(host) => {
 }"""
 
 
-def eventually(page: Page, check: Callable[[], T]) -> T:
+def eventually[T](page: Page, check: Callable[[], T]) -> T:
     """The first true result of `check`."""
     deadline = time.monotonic() + PATIENCE_S
     while not (result := check()):

@@ -10,7 +10,7 @@ import neutrino_lab as lab
 NEUTRINO = [sys.executable, "-m", "neutrino_lab"]
 ROOT = Path(lab.__file__).parents[1]
 #: A write past this size fails, as on a full disk. Python ignores the signal that comes with it.
-FILL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, -1))"
+FILL_DISK = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (1, r.RLIM_INFINITY))"
 #: On the CPU executor, `work(n)` makes n launches of 2 blocks, and returns n.
 WORK = """
 import os, sys, numpy as np, neutrino_lab as lab

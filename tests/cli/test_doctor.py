@@ -41,7 +41,7 @@ def test_each_fault_names_its_fix(examine, monkeypatch, tmp_path):
     fixes = {
         "assembler": "pip install nvidia-cuda-nvcc",
         "nvdisasm": "pip install nvidia-cuda-nvdisasm",
-        "CPU executor": "--force-reinstall neutrino-lab",
+        "CPU executor": "in its clone: pip install --force-reinstall .",
         "command line": "apt install gcc",
         "native programs": "apt install libpython3.",
         "widgets": "--force-reinstall anywidget",

@@ -119,5 +119,5 @@ def test_another_environment_borrows_our_packages_if_it_can(tmp_path, is_same_ve
     code = f"{CUINIT}; import sys; print('neutrino_lab.engine.whole_process' in sys.modules)"
     result = neutrino(tmp_path, *command, code)
     assert (result.returncode, result.stdout) == (0, f"{is_same_version}\n")
-    assert ("bare/bin/python -m pip install neutrino-lab" in result.stderr) != is_same_version
+    assert ("bare/bin/python -m pip install .\n" in result.stderr) != is_same_version
     assert not (tmp_path / "trace").exists()

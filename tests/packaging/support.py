@@ -36,10 +36,10 @@ def clone(folder: Path) -> Path:
 class Environment:
     """Its own programs are all that is on its PATH, so it has no compiler and no CUDA toolkit."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, python: str = sys.executable) -> None:
         self.folder, self.programs = folder, folder / "environment" / "bin"
         self.variables = variables(folder / "home", str(self.programs))
-        uv("venv", "--python", sys.executable, self.programs.parent)
+        uv("venv", "--python", python, self.programs.parent)
 
     def install(self, *arguments: object, **options) -> None:
         uv("pip", "install", "--python", self.programs.parent, *arguments, **options)

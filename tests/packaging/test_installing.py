@@ -54,6 +54,14 @@ def test_the_wheel_probes_a_kernel(wheel, tmp_path):
     assert "is safe to run" in environment.run("neutrino", "check", "dmat")
 
 
+def test_the_newest_python_probes_a_kernel_and_names_its_tensors(wheel, tmp_path):
+    environment = Environment(tmp_path, python="3.15")
+    environment.install(wheel, "pytest", "pytest-timeout", "triton", "--only-binary", ":all:")
+    assert environment.run("python", "-c", PROBE_A_KERNEL) == PROBED
+    # These read frames and bytecode, which change with each release.
+    assert " passed" in environment.run("pytest", ROOT / "tests" / "origins")
+
+
 def test_a_git_url_probes_a_kernel(tmp_path):
     environment = Environment(tmp_path)
     environment.install(f"git+{clone(tmp_path).as_uri()}")

@@ -122,6 +122,8 @@ def test_the_editors_view_of_the_language_is_the_compilers():
             documented[node.name] = node
         elif isinstance(node, ast.AnnAssign) and isinstance(following, ast.Expr):
             documented[node.target.id] = node
+        elif isinstance(node, ast.TypeAlias) and isinstance(following, ast.Expr):
+            documented[node.name.id] = node
     others = {"count", "wait", "Map", "probe"}
     assert set(documented) == {*helpers.INPUTS, *helpers.FUNCTIONS, *maps.QUALIFIERS, *others}
 
@@ -131,7 +133,7 @@ def test_the_editors_view_of_the_language_is_the_compilers():
         if isinstance(node := documented[name], ast.FunctionDef):
             assert len(node.args.args) == count
             probe = lab.load_probe(python_probe(f"x = nl.{name}({'nl.bytes + 1' * count})"))
-            kind = ast.unparse(node.returns).replace("_Number", "s64")
+            kind = ast.unparse(node.returns).replace("Number", "s64")
             assert probe.hooks[0].body[-1].result.type == kind
     for function, options in ((language.Map, maps.OPTIONS), (language.probe, program.OPTIONS)):
         parameters = inspect.signature(function).parameters.values()

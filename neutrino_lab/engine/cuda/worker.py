@@ -4,9 +4,7 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Worker:
@@ -18,7 +16,7 @@ class Worker:
         self._thread = threading.Thread(target=self._serve, name="neutrino-launcher", daemon=True)
         self._thread.start()
 
-    def run(self, job: Callable[[], T]) -> T:
+    def run[T](self, job: Callable[[], T]) -> T:
         self._jobs.put((job, future := Future[T]()))
         return future.result()
 

@@ -3,14 +3,12 @@
 import sys
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any
 
 _uncompiled: set[CodeType] = set()
 
 
-def uncompiled(function: Function) -> Function:
+def uncompiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Keep the compiler out of a callback, and out of all that it calls.
 
     After a graph break it compiles every Python frame that starts on its thread, even in a launch.

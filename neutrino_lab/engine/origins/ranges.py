@@ -2,10 +2,11 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from threading import get_ident
 from typing import Any, cast
 
-from neutrino_lab.engine.origins.dynamo import Function, is_tracing
+from neutrino_lab.engine.origins.dynamo import is_tracing
 from neutrino_lab.errors import NeutrinoError
 
 #: For each thread that has any, the names outermost first, and who opened each.
@@ -63,7 +64,7 @@ class annotate:
         if not is_tracing():
             pop(self)
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         def call(*args: Any, **keywords: Any) -> Any:
             with self:
                 return function(*args, **keywords)

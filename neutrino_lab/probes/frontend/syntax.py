@@ -3,14 +3,13 @@
 import ast
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from neutrino_lab.probes.declarations import TYPES
 from neutrino_lab.probes.frontend.constants import exact_integer
 from neutrino_lab.probes.schema import Type
 from neutrino_lab.probes.source import MOST_NESTING, Refusal, Source, suggest, too_deep
 
-T = TypeVar("T")
 Located = ast.expr | ast.stmt | ast.keyword
 
 _PACKAGES = ("neutrino", "neutrino_lab.probes")
@@ -128,7 +127,7 @@ class Options:
                     raise Refusal(f"'{name}' is given twice.", "Drop one of them.")
             self._given[name] = keyword.value
 
-    def read(self, name: str, rule: Callable[..., T], *details: object) -> T:
+    def read[T](self, name: str, rule: Callable[..., T], *details: object) -> T:
         """`rule(value, *details)`, whose refusal points at the option."""
         node = self._given.get(name)
         with self._syntax.blaming(node or self._call):

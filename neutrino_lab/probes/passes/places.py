@@ -61,7 +61,7 @@ class Forecast:
         offsets, lanes = self.samples - self.samples[:, :1], np.arange(self.samples.shape[1])
         for width in (len(lanes) >> shift for shift in range(len(lanes).bit_length())):
             stride, pitch = int(offsets[0, 1]) * (width > 1), offsets[:, [width % len(lanes)]]
-            is_short = max(abs(stride), abs(pitch).max()) < 1 << 31
+            is_short = max(abs(stride), int(abs(pitch).max())) < 1 << 31
             if is_short and (offsets == lanes % width * stride + lanes // width * pitch).all():
                 return width, stride
         return None

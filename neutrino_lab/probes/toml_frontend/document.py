@@ -7,11 +7,9 @@ import tomllib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from neutrino_lab.probes.source import Refusal, Source, suggest, too_deep
-
-T = TypeVar("T")
 
 _STRING = r'''"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|"(?:\\.|[^"\\])*"|'[^']*\''''
 _TOKEN = re.compile(rf"#[^\n]*|(?P<word>{_STRING}|[\w-]+)(?=\s*(?P<follower>[.=\]])?)", re.DOTALL)
@@ -67,7 +65,7 @@ class Table:
         """Whichever of these synonyms the table uses."""
         return next((key for key in keys if key in self.values), keys[0])
 
-    def read(self, key: str, default: object, rule: Callable[..., T], *details: object) -> T:
+    def read[T](self, key: str, default: object, rule: Callable[..., T], *details: object) -> T:
         """`rule(value, *details)`, whose refusal points at the key."""
         with self.blaming(key):
             return rule(self.values.get(key, default), *details)

@@ -1,7 +1,7 @@
 """What the loops share: their decorator, and reading a record."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import types
@@ -14,14 +14,13 @@ from neutrino_lab.trace import cell_tables as column
 
 Cells = NDArray[np.uint32]
 Integers = NDArray[np.int64]
-F = TypeVar("F", bound=Callable[..., object])
 
 _MOST_LANES = 64
 
 OPTIONS = {"error_model": "numpy"}
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., object]](function: F) -> F:
     """Unlike `njit`, this compiles it once, and not again for each constant that it is given."""
     return cast(F, register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function))
 
