@@ -108,7 +108,8 @@ def _libpython() -> str:
         release = f"{sys.version_info.major}.{sys.version_info.minor}"
         raise SetupError(
             f"They need Python's shared library, and there is no {path}. Install it (apt install "
-            f"libpython{release}), or use a Python that was built with --enable-shared."
+            f"libpython{release}, or conda install libpython), or use a Python that was built with "
+            "--enable-shared."
         )
     return str(path)
 
