@@ -33,7 +33,7 @@ class Unhooked(Request):
         """`options` has the probe that it was built with."""
         capture, driver, info = Capture(options), self._driver, self.info
         ticket = capture.admit(capture.series(self))
-        assert ticket.argument, ticket.details
+        assert ticket.argument, ticket.reason
         module = driver.cuModuleLoadData(link(self._image, self._built, {}))
         function = driver.handle("cuModuleGetFunction", module, info.kernel.encode())
         driver.launch(function, info.grid_dim, info.block_dim, 0, 0, [*values, ticket.argument])

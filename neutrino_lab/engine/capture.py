@@ -57,9 +57,8 @@ class Capture:
     def admit_whole(self, info: LaunchInfo, mark: Mark, reason: str) -> Ticket:
         """A launch whose kernels are known only once they have run. None of them is probed."""
         objection = self.chooser.exclusion(mark)
-        status = "skipped" if reason and not objection else "filtered"
-        ticket = Ticket(info, mark.origin, {"status": status})
-        ticket.details["reason"] = objection or reason
+        ticket = Ticket(info, mark.origin, reason=objection or reason)
+        ticket.status = "skipped" if reason and not objection else "filtered"
         self.ledger.tickets.append(ticket)
         return ticket
 
@@ -67,8 +66,8 @@ class Capture:
         """A launch that the trace does not list."""
         info = series.request.info
         if objection or not series.is_chosen:
-            return Ticket(info, mark.origin, {"status": "filtered", "reason": objection})
-        ticket = Ticket(info, mark.origin, {})
+            return Ticket(info, mark.origin, "filtered", objection)
+        ticket = Ticket(info, mark.origin)
         try:
             self._lease(series, ticket)
         except Exception as error:
@@ -107,7 +106,7 @@ class Capture:
         request = series.request
         grant = series.grant = series.grant or self._grant(request)
         if self._records_addresses:
-            ticket.details["address_space"] = AddressSpace((), request.allocations())
+            ticket.address_space = AddressSpace((), request.allocations())
             ticket.name_tensors(self.origins.tensors(request.arguments(), ticket.name_tensors))
         region = grant.arena.take(grant.demand)
         ticket.info, ticket.grant, ticket.lease = grant.info, grant, Lease(grant, region)
@@ -129,7 +128,7 @@ def _add_once(notes: list[str], text: str) -> None:
 
 
 def _size_notes(tickets: list[Ticket]) -> list[str]:
-    sizes = [(t.details["map_bytes"], t.info.kernel) for t in tickets if "map_bytes" in t.details]
+    sizes = [(t.map_bytes, t.info.kernel) for t in tickets if t.map_bytes is not None]
     if not sizes:
         return []
     total, (most, kernel) = sum(nbytes for nbytes, _ in sizes), max(sizes)

@@ -76,9 +76,9 @@ def _measure(ticket: Ticket, lease: Lease, *, only_size: bool) -> int:
     nbytes = plan.nbytes - (plan.heap_cells - used) * CELL_BYTES
     if only_size:
         reason = f"{_MEASURED} {TOO_LARGE}" if is_full else _MEASURED
-        ticket.details |= {"status": "filtered", "reason": reason, "map_bytes": nbytes}
+        ticket.status, ticket.reason, ticket.map_bytes = "filtered", reason, nbytes
     elif is_full and region.is_short:
-        ticket.details["reason"] = f"{ticket.info.reason} {_CROWDED}".strip()
+        ticket.reason = f"{ticket.info.reason} {_CROWDED}".strip()
     return nbytes
 
 

@@ -8,10 +8,12 @@ from neutrino_lab.engine.arena import Region
 from neutrino_lab.engine.series import Bytes, Grant
 from neutrino_lab.errors import NeutrinoError
 from neutrino_lab.trace.launch import Launch, Map
-from neutrino_lab.trace.metadata import LaunchInfo, Origin, Tensor
+from neutrino_lab.trace.metadata import AddressSpace, LaunchInfo, Origin, Status, Tensor
 from neutrino_lab.trace.ranks import this_process
 
 _STILL_RUNNING = "It was still running when the cell stopped, so its records are lost."
+_OWN_FIELDS = "status", "reason", "hook_us", "address_space", "map_bytes"
+_SKIPPED = {"status": "skipped", "sample": 1, "route": None, "probed_resident_blocks": None}
 
 
 class Lease(NamedTuple):
@@ -23,17 +25,21 @@ class Lease(NamedTuple):
 class Ticket:
     """It is to be probed if it has an `argument`.
 
-    Launches share their `info`, and `details` has the fields that are this one's own. Each of the
-    `timings` makes a row, and sets further fields. They are None until the device has reported.
+    Launches share their `info`. The fields from `status` to `map_bytes` are this one's own, where
+    they are set. Each of the `timings` makes a row, and sets further fields. They are None until
+    the device has reported.
 
     Each object that outlives a launch brings the program's next full garbage collection closer.
-    So the values of `details` are mostly what the collector ignores, and `unread` stands for
-    `maps` until they are needed.
+    So those fields are slots and not a dict, and `unread` stands for `maps` until they are needed.
     """
 
     info: LaunchInfo
     origin: Origin
-    details: dict[str, Any]
+    status: Status | None = None
+    reason: str | None = None
+    hook_us: float | None = None
+    address_space: AddressSpace | None = None
+    map_bytes: int | None = None
     argument: bytes | None = None
     lease: Lease | None = None
     grant: Grant | None = None
@@ -53,19 +59,25 @@ class Ticket:
 
     def skip(self, reason: str) -> None:
         """Its region, if it still has one, may hold records. So that is not used again."""
-        self.details |= _skipped(reason)
+        self.status, self.reason = "skipped", reason
         self.argument = self.lease = self.maps = None
 
     def name_tensors(self, tensors: tuple[Tensor, ...]) -> None:
-        self.details["address_space"] = replace(self.details["address_space"], tensors=tensors)
+        assert self.address_space is not None
+        self.address_space = replace(self.address_space, tensors=tensors)
 
     @staticmethod
     def launches(tickets: Iterable["Ticket"]) -> Iterator[Launch]:
         process = dict(zip(("rank", "host"), this_process(), strict=True))
         for ticket in tickets:
-            fields = {**vars(ticket.info), "origin": ticket.origin, **ticket.details, **process}
+            fields = {**vars(ticket.info), "origin": ticket.origin, **process}
+            for name in _OWN_FIELDS:
+                if (value := getattr(ticket, name)) is not None:
+                    fields[name] = value
             if ticket.lease:
-                fields |= _skipped(_STILL_RUNNING)
+                fields["reason"] = _STILL_RUNNING
+            if ticket.lease or ticket.status == "skipped":
+                fields |= _SKIPPED
             # A copy that the device never reported was empty, or failed.
             for timing in ticket.timings or [{}] * (ticket.info.activity == "kernel"):
                 info = _info(fields | timing)
@@ -84,11 +96,6 @@ def explain(error: Exception) -> str:
             "The host has no memory for its records. Lower --max-bytes, or choose kernels with -k."
         )
     return f"neutrino_lab failed on it ({type(error).__name__}: {error}). Please report this."
-
-
-def _skipped(reason: str) -> dict[str, Any]:
-    unset = dict.fromkeys(("route", "probed_resident_blocks"))
-    return {"status": "skipped", "reason": reason, "sample": 1, **unset}
 
 
 def _info(fields: dict[str, Any]) -> LaunchInfo:

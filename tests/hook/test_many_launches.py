@@ -176,7 +176,7 @@ def test_threads_with_one_identifier_do_not_share_a_stream(endless):
 
 
 @pytest.mark.parametrize("kernel", ["increment", "another"])
-def test_a_launch_leaves_the_garbage_collector_only_its_ticket_and_a_dict(gpu, kernel):
+def test_a_launch_leaves_the_garbage_collector_one_object(gpu, kernel):
     (increment,), values, counts = load(INCREMENT, "increment"), zeros(32), []
     with lab.profile("block_sched", kernel=kernel):
         for _ in range(3):
@@ -185,7 +185,7 @@ def test_a_launch_leaves_the_garbage_collector_only_its_ticket_and_a_dict(gpu, k
             collected()
             gc.collect()
             counts.append(len(gc.get_objects()))
-    assert counts[2] - counts[1] < 250
+    assert counts[2] - counts[1] < 150
 
 
 class Unread:

@@ -112,7 +112,7 @@ class Hook(Watcher):
             else:
                 cupti.skip_exit(data, flag)
             flag.value = 1
-        ticket.details["hook_us"] = (perf_counter_ns() - start) / 1000
+        ticket.hook_us = (perf_counter_ns() - start) / 1000
 
     def _new_series(self, handle: int, call: LaunchCall) -> Series:
         context, key = self._context(handle), (handle, call.function)
@@ -185,7 +185,7 @@ class Hook(Watcher):
             info = LaunchInfo("", None, None, 0, device, stream, "filtered", activity="copy")
             self._transfers[context, stream] = info
         mark = self._marks.get(get_ident()) or self._capture.origins.mark()
-        ticket = Ticket(info, mark.origin, {})
+        ticket = Ticket(info, mark.origin)
         if self.timeline.tickets.setdefault(correlation, ticket) is ticket:
             self._capture.ledger.tickets.append(ticket)
 

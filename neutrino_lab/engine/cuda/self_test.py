@@ -130,7 +130,7 @@ class _Splicing(Request):
         self._maps, data = (DeviceMemory(self._context.driver, _BUFFER_BYTES) for _ in range(2))
         try:
             if not (ticket := capture.admit(capture.series(self))).argument:
-                raise InstrumentError(ticket.details["reason"])
+                raise InstrumentError(ticket.reason)
             with closing(Worker()) as thread:
                 thread.run(partial(self._launch, intercept, data.address, ticket.argument))
             capture.finish(ticket)
